@@ -1,0 +1,65 @@
+"""A GPU compute engine for hyperspectral cubes, with a fast CPU backend."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gpucube.errors import (
+    BackendError,
+    FormatError,
+    GpucubeError,
+    InputError,
+    MemoryLimitError,
+    OutputExistsError,
+)
+
+if TYPE_CHECKING:
+    from sklearn.exceptions import NotFittedError
+
+    from gpucube.cube import Cube
+    from gpucube.decomposition.pca import PCA
+    from gpucube.decomposition.rank import estimate_rank
+    from gpucube.engine.progress import progress
+    from gpucube.io import open
+    from gpucube.unmixing.nnls import NNLS
+    from gpucube.unmixing.vca import VCA
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "NNLS",
+    "PCA",
+    "VCA",
+    "BackendError",
+    "Cube",
+    "FormatError",
+    "GpucubeError",
+    "InputError",
+    "MemoryLimitError",
+    "NotFittedError",
+    "OutputExistsError",
+    "estimate_rank",
+    "open",
+    "progress",
+]
+
+# Imported on first use: scikit-learn and Numba take a second to load.
+_HOMES = {
+    "Cube": "gpucube.cube",
+    "NNLS": "gpucube.unmixing.nnls",
+    "NotFittedError": "sklearn.exceptions",
+    "PCA": "gpucube.decomposition.pca",
+    "VCA": "gpucube.unmixing.vca",
+    "estimate_rank": "gpucube.decomposition.rank",
+    "open": "gpucube.io",
+    "progress": "gpucube.engine.progress",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpucube' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from gpucube.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,56 @@
+"""Choosing a backend. Importing this loads neither CuPy nor Numba."""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from gpucube.backends.protocol import Backend
+from gpucube.errors import BackendError, InputError
+
+NAMES = ("auto", "numpy", "cupy", "cuml")
+
+
+def on_device(array: Any) -> bool:
+    cupy = sys.modules.get("cupy")
+    return isinstance(array, getattr(cupy, "ndarray", ()))
+
+
+def to_host(array: Any) -> np.ndarray:
+    return array.get() if on_device(array) else np.asarray(array)
+
+
+def share_memory(a: Any, b: Any) -> bool:
+    if on_device(a) and on_device(b):
+        return sys.modules["cupy"].may_share_memory(a, b)
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
+
+
+def cupy_problem() -> str | None:
+    """Say why the CuPy backend cannot run, or return None if it can."""
+    from gpucube.backends.cupy import problem
+
+    return problem()
+
+
+def select(name: str, n_threads: int, device_array: Any = None) -> Backend:
+    """Make the backend for one call. `device_array` is the input, if that is on a GPU."""
+    setting = "backend"
+    if name == "auto":
+        name, setting = os.environ.get("GPUCUBE_BACKEND") or "auto", "GPUCUBE_BACKEND"
+    if name not in NAMES:
+        raise InputError(f"{setting} must be one of {', '.join(NAMES)}, not {name!r}.")
+    if name == "cuml":
+        raise BackendError('This version has no cuML backend: use "cupy", which needs only CuPy.')
+    if name == "numpy" and device_array is not None:
+        raise BackendError('The "numpy" backend cannot read a CuPy array: pass array.get().')
+    if name == "numpy" or (name == "auto" and device_array is None and cupy_problem()):
+        from gpucube.backends.numpy.backend import NumpyBackend
+
+        return NumpyBackend(n_threads)
+    if problem := cupy_problem():
+        raise BackendError(f'The "cupy" backend cannot run: {problem}.')
+    from gpucube.backends.cupy.backend import CupyBackend
+
+    return CupyBackend(device_array)

@@ -1,0 +1,71 @@
+"""The GPU backend's device and budget, and its table of operations."""
+
+from collections.abc import Callable, Generator
+from functools import cache
+from typing import Any
+
+import cupy
+
+from gpucube.backends.cupy import extremes, moments, nnls, project, transfer
+
+_LARGEST_TILE = 2 << 30
+_TILES_IN_MEMORY = 16
+
+
+@cache
+def _tile_bytes(device: int) -> int:
+    return min(_LARGEST_TILE, cupy.cuda.runtime.memGetInfo()[1] // _TILES_IN_MEMORY)
+
+
+class CupyBackend:
+    """Queues all work on the current stream, and waits for it only to bring results home."""
+
+    name = "cupy"
+    xp: Any = cupy
+    n_workers = 1
+
+    def __init__(self, device_array: Any) -> None:
+        self._device = cupy.cuda.Device() if device_array is None else device_array.device
+        self._uploader = transfer.Uploader()
+
+    def __enter__(self) -> "CupyBackend":
+        self._device.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            self._uploader.finish()
+        finally:
+            self._device.__exit__(*error)
+
+    def tile_bytes(self, total: int) -> int:
+        return _tile_bytes(self._device.id)
+
+    def spare_bytes(self) -> int:
+        pool = cupy.get_default_memory_pool()
+        free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        if limit := pool.get_limit():
+            free = min(free, limit - pool.used_bytes())
+        return free - 2 * _tile_bytes(self._device.id)
+
+    def run(
+        self, job: Callable[[range], Any], runs: list[range], n_workers: int
+    ) -> Generator[Any, None, None]:
+        yield from map(job, runs)
+
+    def owns(self, array: Any) -> bool:
+        return isinstance(array, cupy.ndarray) and array.device.id == self._device.id
+
+    def load(self, pieces: list[Any], dtype: Any) -> Any:
+        return transfer.load(pieces, dtype, self._uploader)
+
+    store = staticmethod(transfer.store)
+    census = staticmethod(moments.census)
+    moments_memory = staticmethod(moments.memory)
+    moments = staticmethod(moments.moments)
+    residual_norms = staticmethod(project.residual_norms)
+    project = staticmethod(project.project)
+    ball_sums = staticmethod(extremes.ball_sums)
+    extremes = staticmethod(extremes.extremes)
+    nnls_memory = staticmethod(nnls.memory)
+    nnls = staticmethod(nnls.nnls)

@@ -1,0 +1,21 @@
+"""Launches project.cu."""
+
+from typing import Any
+
+from gpucube.backends.cupy.launch import BLOCK, blocks_for, launch, tile_arguments
+from gpucube.backends.protocol import PANEL, Decoding, Tile
+
+
+def project(tile: Tile, decoding: Decoding, weights: Any, out: Any) -> None:
+    (n_pixels, width), pitch = out.shape, weights.shape[1]
+    template = tile.values.dtype, blocks_for(min(width, PANEL), 4)
+    grid = (blocks_for(n_pixels, BLOCK) * (pitch // PANEL),)
+    arguments = *tile_arguments(tile, decoding), weights, pitch, width, out
+    launch("project.project", template, grid, *arguments)
+
+
+def residual_norms(tile: Tile, decoding: Decoding, amounts: Any, spectra: Any, out: Any) -> None:
+    arguments = *tile_arguments(tile, decoding), amounts, spectra, *spectra.shape, out
+    launch(
+        "project.residual_norms", (tile.values.dtype,), (blocks_for(len(out), BLOCK),), *arguments
+    )

@@ -1,0 +1,54 @@
+"""The text of the kernels, as the compiler gets it. This module does not need CuPy."""
+
+import re
+from functools import cache
+from importlib import resources, util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpucube.backends import protocol
+from gpucube.backends.host import least_squares
+
+_SETTINGS = {
+    protocol: ("CHUNK", "PANEL"),
+    least_squares: ("BLOCK_ROUNDS", "TABLE_ROUNDS", "UNSOLVED", "NEGLIGIBLE", "STEPS_PER_UNKNOWN"),
+}
+OPTIONS = (
+    "--std=c++17",
+    *(f"-D{name}=({getattr(home, name)})" for home, names in _SETTINGS.items() for name in names),
+)
+
+_C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+
+
+def folder() -> Any:
+    if util.find_spec("gpucube._kernels"):
+        return resources.files("gpucube._kernels")
+    return Path(__file__).parents[3] / "kernels"  # a checkout that is not installed
+
+
+@cache
+def text(file: str) -> str:
+    """Inline the headers, since CuPy's disk cache would not notice when one changes."""
+    source = (folder() / file).read_text("utf-8")
+
+    def inlined(include: re.Match[str]) -> str:
+        next_line = source.count("\n", 0, include.end()) + 2
+        return f'{text(include[1])}#line {next_line} "{file}"'
+
+    return f'#line 1 "{file}"\n' + re.sub(r'(?m)^#include "(.+)"$', inlined, source)
+
+
+def specialisation(name: str, template: tuple[Any, ...]) -> str:
+    """Name a kernel template with its arguments, which are dtypes and integers."""
+    return (
+        f"{name}<{', '.join(_c_name(a) if isinstance(a, np.dtype) else str(a) for a in template)}>"
+    )
+
+
+def _c_name(dtype: np.dtype) -> str:
+    if dtype.kind == "f":
+        return "double" if dtype.itemsize == 8 else "float"
+    return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_C_INTEGERS[dtype.itemsize]}"

@@ -1,0 +1,1 @@
+"""The CPU backend: BLAS and Numba loops, one tile to a thread."""

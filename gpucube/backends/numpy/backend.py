@@ -1,0 +1,69 @@
+"""The CPU backend's threads and budget, and its table of operations."""
+
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from gpucube.backends.numpy import extremes, moments, nnls, project, transfer
+
+_SMALLEST_TILE = 1 << 20  # below it, Python's share of the time grows
+_LARGEST_TILE = 8 << 20  # above it, a transposed tile leaves the cache before it is used
+_TILES_TO_SHARE = 32
+
+
+class NumpyBackend:
+    name = "numpy"
+    xp: Any = np
+
+    def __init__(self, n_threads: int) -> None:
+        self.n_workers = n_threads
+        self._pool = ThreadPoolExecutor(n_threads, "gpucube")
+
+    def __enter__(self) -> "NumpyBackend":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def tile_bytes(self, total: int) -> int:
+        return min(max(total // _TILES_TO_SHARE, _SMALLEST_TILE), _LARGEST_TILE)
+
+    def spare_bytes(self) -> int:
+        return 1 << 30
+
+    def run(
+        self, job: Callable[[range], Any], runs: list[range], n_workers: int
+    ) -> Generator[Any, None, None]:
+        if n_workers == 1 or self.n_workers == 1 or len(runs) == 1:
+            yield from map(job, runs)
+            return
+        under_way: deque[Future[Any]] = deque()
+        try:
+            for run in runs:
+                if len(under_way) == n_workers:
+                    yield under_way.popleft().result()
+                under_way.append(self._pool.submit(job, run))
+            while under_way:
+                yield under_way.popleft().result()
+        finally:
+            for future in under_way:  # after an error, nothing may go on writing
+                if not future.cancel():
+                    future.exception()
+
+    def owns(self, array: Any) -> bool:
+        return isinstance(array, np.ndarray)
+
+    load = staticmethod(transfer.load)
+    store = staticmethod(transfer.store)
+    census = staticmethod(moments.census)
+    moments_memory = staticmethod(moments.memory)
+    moments = staticmethod(moments.moments)
+    residual_norms = staticmethod(project.residual_norms)
+    project = staticmethod(project.project)
+    ball_sums = staticmethod(extremes.ball_sums)
+    extremes = staticmethod(extremes.extremes)
+    nnls_memory = staticmethod(nnls.memory)
+    nnls = staticmethod(nnls.nnls)

@@ -1,0 +1,75 @@
+"""From stored values to the numbers that the loops compute with."""
+
+from typing import Any
+
+import numpy as np
+
+from gpucube.backends.numpy.simd import (
+    LANES,
+    convert,
+    fma,
+    inlined,
+    load,
+    load_first,
+    prefetch,
+    splat,
+    where,
+)
+from gpucube.backends.numpy.transfer import read_only
+from gpucube.backends.protocol import Decoding, Tile
+
+_ALL_VALID = read_only(np.empty(0, bool))
+_PREFETCH_BYTES = 8192
+
+
+def arguments(tile: Tile, decoding: Decoding) -> tuple[Any, Any, Any]:
+    """Return `values, valid, coding`, as the compiled loops take them."""
+    valid = _ALL_VALID if tile.valid is None else read_only(tile.valid)
+    coding = (decoding.shift, decoding.gain, decoding.offset, decoding.nodata)
+    return read_only(tile.values), valid, coding
+
+
+def scratch(n_rows: int, n_bands: int, dtype: np.dtype) -> np.ndarray:
+    """Make zeroed rows of whole vectors, none of which straddles two cache lines."""
+    pitch = -(-n_bands // LANES) * LANES
+    memory = np.zeros(n_rows * pitch + LANES, dtype)
+    skip = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
+    return memory[skip : skip + n_rows * pitch].reshape(n_rows, pitch)
+
+
+@inlined
+def is_valid(valid: Any, pixel: int) -> bool:
+    return valid.size == 0 or valid[pixel]
+
+
+@inlined
+def _load_bands(array: Any, row_start: int, band: int, n_bands: int) -> Any:
+    if band + LANES <= n_bands:
+        return load(array, row_start + band)
+    return load_first(array, row_start + band, n_bands - band)
+
+
+@inlined
+def shifted(values: Any, pixel: int, band: int, coding: Any) -> Any:
+    """Read a vector of bands less their shift, with NaN for the no-data value."""
+    shift, gain, _, nodata = coding
+    n_bands = values.shape[1]
+    prefetch(values, pixel * n_bands + band + _PREFETCH_BYTES // values.itemsize)
+    stored = convert(_load_bands(values, pixel * n_bands, band, n_bands), shift)
+    difference = stored - _load_bands(shift, 0, band, n_bands)
+    return convert(where(stored == splat(nodata, shift), splat(np.nan, shift), difference), gain)
+
+
+@inlined
+def scaled(difference: Any, band: int, coding: Any) -> Any:
+    """Finish decoding. Bands that are left out, or lie past the last, become 0."""
+    _, gain, offset, _ = coding
+    gains, zero = _load_bands(gain, 0, band, gain.size), splat(0, gain)
+    return where(
+        gains == zero, zero, fma(difference, gains, _load_bands(offset, 0, band, gain.size))
+    )
+
+
+@inlined
+def decoded(values: Any, pixel: int, band: int, coding: Any) -> Any:
+    return scaled(shifted(values, pixel, band, coding), band, coding)

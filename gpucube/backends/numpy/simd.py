@@ -1,0 +1,294 @@
+"""A 16-lane vector type for Numba.
+
+Numba's auto-vectoriser cannot keep a tile of sums in registers or mask the end of a row. These
+intrinsics emit portable LLVM vector code, which LLVM splits to fit the CPU's own registers.
+Offsets count elements from an array's first, and nothing checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+
+_I32 = ir.IntType(32)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile on first use, cache on disk, and release the GIL.
+
+    Callers pass in all scratch memory, so that reference counting can stay out of the loops.
+    """
+    return numba.njit(function, nogil=True, cache=True, error_model="numpy", _nrt=False)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Mark a helper of compiled loops. Only these may take or return vectors."""
+    return numba.njit(
+        function, forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True
+    )
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"Vector({element})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, LANES))
+
+
+_MASK = Vector(types.boolean)
+
+
+def _constant(values: Any) -> Any:
+    return ir.Constant(ir.VectorType(_I32, LANES), list(values))
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    first = builder.insert_element(empty, scalar, _I32(0))
+    return builder.shuffle_vector(first, empty, _constant([0] * LANES))
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _suffix(vector: Vector) -> str:
+    kind = "f" if isinstance(vector.element, types.Float) else "i"
+    return f"v{LANES}{kind}{vector.element.bitwidth}"
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [offset])
+
+
+def _vector_address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+    address = _address(context, builder, array_type, array, offset)
+    return builder.bitcast(address, context.get_value_type(Vector(array_type.dtype)).as_pointer())
+
+
+@intrinsic
+def element(typing: Any, array: Any, offset: Any) -> Any:
+    """Read one value, without the test for a negative index that `array[offset]` makes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def load(typing: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_vector_address(context, builder, array, *args), align=1)
+
+    return Vector(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _vector_address(context, builder, array, *args[:2]), align=1)
+
+    return types.void(array, types.intp, Vector(array.dtype)), generate
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    limit = _broadcast(builder, builder.trunc(count, _I32))
+    return builder.icmp_signed("<", _constant(range(LANES)), limit)
+
+
+@intrinsic
+def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Read at most `count` lanes; the others are 0."""
+    vector = Vector(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _vector_address(context, builder, array, *args[:2])
+        zeros = context.get_constant_null(vector)
+        arguments = [address, _I32(1), _first_lanes(builder, args[2]), zeros]
+        return _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", zeros.type, arguments)
+
+    return vector(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def store_first(typing: Any, array: Any, offset: Any, count: Any, values: Any) -> Any:
+    """Write at most `count` lanes."""
+    vector = Vector(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _vector_address(context, builder, array, *args[:2])
+        arguments = [args[3], address, _I32(1), _first_lanes(builder, args[2])]
+        _call(builder, f"llvm.masked.store.{_suffix(vector)}.p0", ir.VoidType(), arguments)
+
+    return types.void(array, types.intp, types.intp, vector), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Start a value on its way to the cache. The offset may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(2), _I32(1)])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def splat(typing: Any, value: Any, like: Any) -> Any:
+    """Fill a vector with one value, in the dtype of the array `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _broadcast(builder, context.cast(builder, args[0], value, like.dtype))
+
+    return Vector(like.dtype)(value, like), generate
+
+
+@intrinsic
+def convert(typing: Any, vector: Any, like: Any) -> Any:
+    """Convert to the floating-point dtype of the array `like`."""
+    source, target = vector.element, like.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if source == target:
+            return args[0]
+        if isinstance(source, types.Integer):
+            cast = builder.sitofp if source.signed else builder.uitofp
+        else:
+            cast = builder.fpext if source.bitwidth < target.bitwidth else builder.fptrunc
+        return cast(args[0], context.get_value_type(Vector(target)))
+
+    return Vector(target)(vector, like), generate
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return `a * b + c`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.fmuladd.{_suffix(a)}", args[0].type, list(args))
+
+    return a(a, a, a), generate
+
+
+@intrinsic
+def absolute(typing: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.fabs.{_suffix(vector)}", args[0].type, list(args))
+
+    return vector(vector), generate
+
+
+@intrinsic
+def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
+    return a(_MASK, a, a), lambda context, builder, signature, args: builder.select(*args)
+
+
+@intrinsic
+def bits(typing: Any, mask: Any) -> Any:
+    """Pack a mask into an integer, lane 0 lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), cgutils.intp_t)
+
+    return types.intp(_MASK), generate
+
+
+@intrinsic
+def unpack(typing: Any, value: Any) -> Any:
+    """Turn an integer's lowest bits into a mask."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = builder.trunc(args[0], ir.IntType(LANES))
+        return builder.bitcast(lanes, ir.VectorType(ir.IntType(1), LANES))
+
+    return _MASK(types.intp), generate
+
+
+@intrinsic
+def lowest_bit(typing: Any, value: Any) -> Any:
+    """Return the position of an integer's lowest set bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
+
+    return types.intp(types.intp), generate
+
+
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def definition(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = args[0]
+            for distance in (8, 4, 2, 1):
+                partners = _constant(lane ^ distance for lane in range(LANES))
+                value = combine(builder, value, builder.shuffle_vector(value, value, partners))
+            return builder.extract_element(value, _I32(0))
+
+        return vector.element(vector), generate
+
+    return intrinsic(definition)
+
+
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@intrinsic
+def transpose(
+    typing: Any, source: Any, start: Any, pitch: Any, target: Any, at: Any, target_pitch: Any
+) -> Any:
+    """Copy a 16 x 16 square, rows to columns."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def row(array_type: Any, array: Any, first: Any, step: Any, index: int) -> Any:
+            offset = builder.add(first, builder.mul(step, step.type(index)))
+            return _vector_address(context, builder, array_type, array, offset)
+
+        rows = [builder.load(row(source, *args[:3], i), align=1) for i in range(LANES)]
+        half = LANES // 2
+        zips = [_constant(h + i // 2 + LANES * (i % 2) for i in range(LANES)) for h in (0, half)]
+        for _ in range(4):  # four perfect shuffles swap the four row bits with the column bits
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(a, b, lanes) for a, b in pairs for lanes in zips]
+        for i, values in enumerate(rows):
+            builder.store(values, row(target, *args[3:], i), align=1)
+
+    index = types.intp
+    return types.void(source, index, index, target, index, index), generate
+
+
+def _define(operation: Any, emit: Callable[[Any, Any, Any], Any], result: Any = None) -> None:
+    @intrinsic
+    def apply(typing: Any, a: Any, b: Any) -> Any:
+        return (result or a)(a, a), lambda context, builder, signature, args: emit(builder, *args)
+
+    @overload(operation, jit_options={"forceinline": True, "no_cpython_wrapper": True})
+    def on_vectors(a: Any, b: Any) -> Any:
+        def implementation(a: Any, b: Any) -> Any:
+            return apply(a, b)
+
+        return implementation if isinstance(a, Vector) and a == b else None
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.or_, ir.IRBuilder.or_)
+_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), _MASK)
+_define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), _MASK)
+_define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), _MASK)
+_define(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), _MASK)

@@ -1,0 +1,154 @@
+"""What a backend offers: an array namespace, transfers, a budget, and a few fused operations.
+
+An `Array` lives where the backend computes. Operations take C-contiguous arrays, and work in the
+dtype of `Decoding.gain`: float64 for float64 data, float32 for all other.
+"""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+Array = Any
+
+CHUNK = 1024  # pixels that may be summed in float32 before the sum moves to float64
+PANEL = 16  # matrices that operations multiply by have whole panels of this many columns
+
+
+def padded(matrix: np.ndarray, dtype: Any) -> np.ndarray:
+    """Add columns of zeros up to a whole number of panels."""
+    width = matrix.shape[-1]
+    result = np.zeros((*matrix.shape[:-1], -(-width // PANEL) * PANEL), dtype)
+    result[..., :width] = matrix
+    return result
+
+
+def real_dtype(stored: np.dtype) -> np.dtype:
+    """The dtype in which stored values are computed."""
+    return np.dtype(np.float64 if stored == np.float64 else np.float32)
+
+
+def shift_dtype(stored: np.dtype) -> np.dtype:
+    """The dtype in which stored values are shifted: one that holds them exactly."""
+    return np.result_type(stored, np.float32)
+
+
+class Tile(NamedTuple):
+    values: Array  # (pixels, bands), as stored
+    valid: Array | None  # (pixels,) booleans; None if all are
+    start: int  # the first pixel's number in the cube
+
+
+class Memory(NamedTuple):
+    """The bytes that a piece of work needs for one tile."""
+
+    per_pixel: int = 0
+    fixed: int = 0
+
+    def plus(self, other: "Memory") -> "Memory":
+        return Memory(self.per_pixel + other.per_pixel, self.fixed + other.fixed)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """A stored value stands for `(value - shift) * gain + offset`.
+
+    A band whose gain is 0 is left out, and reads as 0 whatever it holds. A pixel is *missing* if
+    it is not `valid`, or if another band holds NaN, infinity or `nodata`.
+    """
+
+    shift: Array  # (bands,) of shift_dtype
+    gain: Array  # (bands,) of real_dtype
+    offset: Array  # (bands,) of real_dtype
+    nodata: Any  # a scalar of shift_dtype; NaN if there is none
+
+
+class Sums(NamedTuple):
+    """Sums over the decoded pixels that are not missing."""
+
+    census: Array  # as `Backend.census` returns it
+    values: Array  # (bands,) float64
+    products: Array  # (bands, bands) float64; only the upper triangle means anything
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """Minimise |point - x @ columns| over x >= 0, and return `x * rescale`."""
+
+    columns: Array  # (unknowns, dimensions) float64
+    gram: Array  # columns @ columns.T, padded
+    rescale: Array  # (unknowns,) float64
+    sum_to_one: bool
+    table: Array | None  # for small, well-conditioned problems: see host/least_squares.py
+
+    @property
+    def rank(self) -> int:
+        """The most unknowns that a solution needs."""
+        n_unknowns, n_dimensions = self.columns.shape
+        return min(n_unknowns, n_dimensions + self.sum_to_one)
+
+
+class Backend(Protocol):
+    """One call's access to a device. It is a context manager."""
+
+    name: str
+    xp: Any
+    n_workers: int
+
+    def __enter__(self) -> Any: ...
+
+    def __exit__(self, *error: object) -> None: ...
+
+    def tile_bytes(self, total: int) -> int:
+        """The best tile size for a job of `total` bytes, whatever the threads and free memory."""
+
+    def spare_bytes(self) -> int:
+        """How much may stay resident when the user sets no limit."""
+
+    def run(
+        self, job: Callable[[range], Any], runs: list[range], n_workers: int
+    ) -> Generator[Any, None, None]:
+        """Yield `job(run)` for each run, in order, with at most `n_workers` under way."""
+
+    def owns(self, array: Any) -> bool:
+        """Whether an array lies where this backend computes."""
+
+    def load(self, pieces: list[Any], dtype: np.dtype) -> Array:
+        """Join pieces (..., width) of any layout into a table; a view, if one will do."""
+
+    def store(self, table: Array, pieces: list[Any]) -> None:
+        """Spread a table over pieces (..., width) of any layout."""
+
+    def census(self, tile: Tile, decoding: Decoding) -> Array:
+        """Count, as int64, the pixels that have no value in each band; then the missing ones."""
+
+    def moments(self, tile: Tile, decoding: Decoding) -> Sums: ...
+
+    def moments_memory(self, n_bands: int, real: np.dtype) -> Memory: ...
+
+    def project(self, tile: Tile, decoding: Decoding, weights: Array, out: Array) -> None:
+        """Write `decoded @ weights` (padded) to `out`, and NaN for missing pixels."""
+
+    def residual_norms(
+        self, tile: Tile, decoding: Decoding, amounts: Array, spectra: Array, out: Array
+    ) -> None:
+        """Write the norm of each row of `decoded - amounts @ spectra` (padded) to `out`.
+
+        `amounts` must be NaN for missing pixels, and so is the result.
+        """
+
+    def extremes(self, points: Array, forms: Array, divisor: Array) -> tuple[Array, Array]:
+        """For each column f of `forms` (padded), maximise |[p, 1] @ f| / |[p, 1] @ divisor|.
+
+        Returns the maxima and the first rows that reach them. Points that are NaN or whose
+        divisor is 0 take no part; if none is left, the maximum is -1.
+        """
+
+    def ball_sums(self, points: Array, centres: Array, radii: Array) -> Array:
+        """For each centre, sum `[p - centre, 1]` in float64 over the points within its radius."""
+
+    def nnls(self, points: Array, problem: LeastSquares, out: Array) -> None:
+        """Write each point's solution to `out`, and NaN for points that are NaN."""
+
+    def nnls_memory(self, problem: LeastSquares) -> Memory: ...

@@ -1,0 +1,138 @@
+"""The commands and their options. Each imports its work late, so that `--help` is quick."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import gpucube
+
+if TYPE_CHECKING:
+    from gpucube.cube import Cube
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+CubePath = Annotated[Path, Argument(metavar="CUBE", help="An ENVI, .npy or .mat file.")]
+Variable = Annotated[str | None, Option(help="Which array of a .mat file is the cube.")]
+BandAxis = Annotated[
+    int | None, Option(help="The bands' axis in a .npy or .mat array, if not last.")
+]
+Nodata = Annotated[float | None, Option(help="The stored value that means no data.")]
+BadBands = Annotated[str | None, Option(help="Bands to leave out, counting from 0: 0-4,107.")]
+Backend = Annotated[str, Option(help="auto, numpy or cupy.")]
+MemoryLimit = Annotated[str | None, Option(help="Working memory, such as 2GB.")]
+Jobs = Annotated[int | None, Option(help="CPU threads. Default: all that are allowed.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
+Progress = Annotated[bool | None, Option(help="Show progress bars. Default: on a terminal.")]
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    version: Annotated[bool, Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Components, endmembers and abundance maps of hyperspectral cubes, on a GPU or a CPU."""
+    if version or context.invoked_subcommand is None:
+        print(f"gpucube {gpucube.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command()
+def analyze(
+    path: CubePath,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
+    endmembers: Annotated[
+        int | None, Option(min=1, max=1024, help="How many materials. Default: estimated.")
+    ] = None,
+    components: Annotated[
+        int | None, Option(min=1, help="How many principal components. Default: as many.")
+    ] = None,
+    sum_to_one: Annotated[
+        bool, Option("--sum-to-one", help="Make each pixel's abundances sum to one.")
+    ] = False,
+    backend: Backend = "auto",
+    memory_limit: MemoryLimit = None,
+    jobs: Jobs = None,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds the endmember search.")] = 0,
+    variable: Variable = None,
+    band_axis: BandAxis = None,
+    nodata: Nodata = None,
+    bad_bands: BadBands = None,
+    overwrite: Overwrite = False,
+    progress: Progress = None,
+) -> None:
+    """Find a cube's principal components, endmembers and abundance maps, and write a report."""
+    from gpucube.cli import analysis, display
+
+    cube = _open(path, variable, band_axis, nodata, bad_bands)
+    settings = analysis.Settings(
+        str(path), endmembers, components, sum_to_one, backend, memory_limit, jobs, seed
+    )
+    with display.progress_bars(progress):
+        found = analysis.run(cube, settings, out, overwrite)
+    display.outcome(found.summary, out)
+
+
+@app.command()
+def demo(
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder for the results. Default: a new one.")
+    ] = None,
+    backend: Backend = "auto",
+    side: Annotated[int, Option(min=32, max=4096, help="The scene's width in pixels.")] = 256,
+    overwrite: Overwrite = False,
+    progress: Progress = None,
+) -> None:
+    """Analyze a synthetic scene of five materials, and compare the result with its truth."""
+    import numpy as np
+
+    from gpucube.cli import analysis, display
+    from gpucube.synthetic import scene
+
+    truth = scene(side, n_endmembers=5, seed=1)
+    wavelengths = np.linspace(400, 2500, truth.cube.shape[-1])
+    cube = gpucube.Cube(truth.cube, wavelengths, wavelength_units="nm")
+    out = out or Path(tempfile.mkdtemp(prefix="gpucube-demo-"))
+    settings = analysis.Settings("synthetic scene", sum_to_one=True, backend=backend)
+    with display.progress_bars(progress):
+        found = analysis.run(cube, settings, out, overwrite)
+    display.outcome(found.summary, out)
+    display.comparison(found.endmembers, np.asarray(gpucube.open(out / "abundances.hdr")), truth)
+
+
+@app.command()
+def info(path: CubePath, variable: Variable = None, band_axis: BandAxis = None) -> None:
+    """Show a cube's shape and metadata."""
+    from gpucube.cli import display
+
+    display.description(_open(path, variable, band_axis))
+
+
+@app.command()
+def doctor() -> None:
+    """Say which backends work, and check each GPU operation against the CPU."""
+    from gpucube.cli.doctor import examine
+
+    raise typer.Exit(0 if examine() else 1)
+
+
+def _open(
+    path: Path,
+    variable: str | None,
+    band_axis: int | None,
+    nodata: float | None = None,
+    bad_bands: str | None = None,
+) -> "Cube":
+    cube = gpucube.open(path, variable=variable, band_axis=band_axis, nodata=nodata)
+    good = cube.good_bands.copy()
+    for part in bad_bands.split(",") if bad_bands else ():
+        span = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
+        if not span or not int(span[1]) <= int(span[2] or span[1]) < len(good):
+            raise gpucube.InputError(
+                f"--bad-bands takes bands from 0 to {len(good) - 1}, as in 0-2,7, not {part!r}."
+            )
+        good[int(span[1]) : int(span[2] or span[1]) + 1] = False
+    return gpucube.Cube(cube, good_bands=good)

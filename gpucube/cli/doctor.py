@@ -1,0 +1,92 @@
+"""Which backends work here, and whether each GPU operation agrees with the CPU's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpucube import NNLS, PCA, Cube, __version__
+from gpucube.backends import cupy_problem, to_host
+from gpucube.backends.protocol import padded
+from gpucube.backends.threads import thread_count
+from gpucube.cli.display import table
+from gpucube.engine.pixels import Spectra, open_spectra
+from gpucube.engine.steps import uploaded
+from gpucube.synthetic import scene
+
+_TOLERANCE = 1e-3  # of the largest value: far above rounding, far below a fault
+
+
+def examine() -> bool:
+    """Print the findings. A missing GPU is no failure, but a wrong result is."""
+    problem = cupy_problem()
+    table({"gpucube": __version__})
+    checks = _checks()
+    expected = {name: check("numpy") for name, check in checks.items()}
+    table(
+        {
+            "numpy backend": f"works, with {thread_count(None)} threads",
+            "cupy backend": f"cannot run: {problem}" if problem else "runs",
+            "cuml backend": "not in this version",
+        }
+    )
+    verdicts = {} if problem else {f"  {n}": _verdict(checks[n], expected[n]) for n in checks}
+    table(verdicts)
+    return all(verdict.startswith("agrees") for verdict in verdicts.values())
+
+
+def _verdict(check: Callable[[str], np.ndarray], expected: np.ndarray) -> str:
+    try:
+        found = check("cupy")
+    except Exception as error:
+        return f"FAILS: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    gaps = np.where(np.isnan(found) & np.isnan(expected), 0, np.abs(found - expected))
+    gap = gaps.max() / np.nanmax(np.abs(expected))
+    return f"{'agrees with' if gap <= _TOLERANCE else 'DIFFERS from'} the CPU (by {gap:.0e})"
+
+
+def _checks() -> dict[str, Callable[[str], np.ndarray]]:
+    truth = scene(36, 70, 4)
+    stored = np.ascontiguousarray((truth.cube * 10000).astype(np.int16).transpose(2, 0, 1))
+    stored[:, :3] = -9999
+    cube = Cube(stored, nodata=-9999, band_axis=0, scale=1e-4)
+    points, many = truth.cube.reshape(-1, 70)[:, ::10].copy(), truth.cube[::3, 5]
+
+    def operation(compute: Callable[[Spectra], Any], data: Any = cube) -> Callable[[str], Any]:
+        def run(backend: str) -> np.ndarray:
+            with open_spectra(data, backend) as pixels:
+                return to_host(compute(pixels)).astype(np.float64)
+
+        return run
+
+    def whole(pixels: Spectra) -> Any:
+        return pixels.tile(range(pixels.cube.n_pixels))
+
+    def census(pixels: Spectra) -> Any:
+        decoding = uploaded(pixels.decoding(cube.good_bands), pixels.backend)
+        return pixels.backend.census(whole(pixels), decoding)
+
+    def extremes(pixels: Spectra) -> Any:
+        forms = padded(np.eye(8), np.float32), np.eye(8, dtype=np.float32)[-1]
+        return pixels.backend.extremes(
+            whole(pixels).values, *map(pixels.backend.xp.asarray, forms)
+        )[0]
+
+    def ball_sums(pixels: Spectra) -> Any:
+        balls = points[:3], np.full(3, 0.1, np.float32)
+        return pixels.backend.ball_sums(
+            whole(pixels).values, *map(pixels.backend.xp.asarray, balls)
+        )
+
+    model = PCA(4, backend="numpy").fit(cube)
+    return {
+        "transfer": operation(lambda pixels: whole(pixels).values),
+        "census": operation(census),
+        "moments": operation(lambda pixels: PCA(4).fit(pixels).explained_variance_),
+        "project": operation(model.transform),
+        "residual norms": operation(NNLS(truth.endmembers).residual),
+        "extremes": operation(extremes, points),
+        "ball sums": operation(ball_sums, points),
+        "nnls, by table": operation(NNLS(truth.endmembers, sum_to_one=True).transform),
+        "nnls, active set": operation(NNLS(many).transform, cube[:6]),
+    }

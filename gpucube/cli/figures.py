@@ -1,0 +1,108 @@
+"""The report's figures. They use no pyplot, so they need no screen and leave no state."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gpucube.cube import Cube
+
+MOST_PANELS = 24
+_WIDTH = 9  # inches
+_MOST_PIXELS = 600  # along a map's side
+_MOST_POINTS = 4000  # in a profile
+_GAP = 4  # usual steps of the spectral axis
+
+
+def scree(variances: np.ndarray, rank: int) -> Figure:
+    figure, axes = _plot(3.2)
+    shares = variances[: max(30, 2 * rank)] / (variances.sum() or 1)
+    axes.plot(np.arange(1, len(shares) + 1), np.where(shares > 0, shares, np.nan), "o-", ms=4)
+    if (shares > 0).any():
+        axes.set_yscale("log")
+    axes.axvline(rank, color="C3", linestyle="--", label=f"estimated number of materials: {rank}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="principal component", ylabel="share of the variance")
+    axes.legend(frameon=False)
+    return figure
+
+
+def spectra(endmembers: np.ndarray, cube: Cube) -> Figure:
+    figure, axes = _plot(4)
+    axis, label = np.arange(cube.n_bands, dtype=float), "band"
+    if cube.wavelengths is not None:
+        axis, label = (
+            cube.wavelengths,
+            f"spectral axis ({cube.wavelength_units or 'no units given'})",
+        )
+    at = breaks(axis)
+    names = [f"endmember {k + 1}" for k in range(len(endmembers))]
+    _lines(
+        figure, axes, np.insert(axis, at, np.nan), np.insert(endmembers, at, np.nan, axis=1), names
+    )
+    axes.set_xlabel(label.encode("latin-1", "replace").decode("latin-1")[:80], parse_math=False)
+    axes.set_ylabel("value")
+    return figure
+
+
+def breaks(axis: np.ndarray) -> np.ndarray:
+    """The bands before which a spectral axis jumps or turns back."""
+    steps = np.diff(axis)
+    if len(steps) < 3:
+        return np.empty(0, int)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(steps, 2, "reflect"), 5)
+    usual = np.median(windows, axis=1)  # local, since band spacing changes along many axes
+    return np.flatnonzero((steps * usual < 0) | (np.abs(steps) > _GAP * np.abs(usual))) + 1
+
+
+def maps(cube: Cube, colours: str = "viridis") -> Figure:
+    """One panel for each band; or, for a line scan or a table, one profile."""
+    names = [str(name) for name in np.asarray(cube.band_names)]
+    cube = cube[tuple(0 if size == 1 else slice(None) for size in cube.shape[:-1])]
+    while cube.ndim > 3:
+        cube = cube[len(cube) // 2]
+    if cube.ndim < 3:
+        return _profiles(cube, names)
+    rows, columns = cube.shape[:2]
+    image = np.asarray(
+        cube[:: math.ceil(rows / _MOST_PIXELS), :: math.ceil(columns / _MOST_PIXELS)]
+    )
+    across = min(len(names), 4 if len(names) in (4, 7, 8) or len(names) > 9 else 3)
+    down, width = math.ceil(len(names) / across), min(_WIDTH / across, 4.5)
+    shape = np.clip(rows / columns, 0.25, 2.5)
+    figure = Figure((width * across, (0.72 * width * shape + 0.5) * down), layout="constrained")
+    for k, name in enumerate(names):
+        axes, values = figure.add_subplot(down, across, k + 1), image[..., k]
+        known = values[np.isfinite(values)]
+        top = (np.percentile(known, 99.8) or known.max()) if known.size else 0
+        palette = colormaps[colours].with_extremes(bad="0.8")
+        shown = axes.imshow(values, palette, vmin=0, vmax=top or 1, aspect="auto")
+        axes.set(title=name, xticks=[], yticks=[], box_aspect=shape)
+        figure.colorbar(shown, cax=axes.inset_axes((1.03, 0, 0.05, 1)))
+    return figure
+
+
+def _profiles(cube: Cube, names: list[str]) -> Figure:
+    figure, axes = _plot(3.2)
+    step = math.ceil(cube.n_pixels / _MOST_POINTS)
+    values = np.asarray(cube[::step])
+    _lines(figure, axes, np.arange(0, cube.n_pixels, step), values.T, names)
+    axes.set_xlabel("position along the scan")
+    return figure
+
+
+def _plot(height: float) -> tuple[Figure, Any]:
+    figure = Figure((_WIDTH, height), layout="constrained")
+    axes = figure.add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _lines(figure: Figure, axes: Any, x: np.ndarray, rows: np.ndarray, names: list[str]) -> None:
+    for k, (row, name) in enumerate(zip(rows, names, strict=True)):
+        axes.plot(x, row, ("-", "--", ":")[k // 10], color=f"C{k % 10}", label=name, linewidth=1.3)
+    columns = math.ceil(len(names) / 12)
+    figure.legend(loc="outside right upper", frameon=False, fontsize="small", ncols=columns)

@@ -1,0 +1,282 @@
+"""What a cube is: its shape, its spectral axis, its no-data, and how to read its pixels."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpucube.backends import on_device, share_memory, to_host
+from gpucube.errors import InputError
+from gpucube.layout import LazyView, PixelOrder, pieces, slowest_first
+
+_PER_BAND = ("wavelengths", "fwhm", "band_names", "good_bands", "scale", "offset")
+
+
+class Cube:
+    """An array of spectra with its metadata. Making or slicing one reads no pixels.
+
+    Parameters
+    ----------
+    array : array or Cube
+        A table of spectra, an image or a volume: NumPy (also memory-mapped or masked), CuPy, or a
+        chunked HDF5 or Zarr array. A Cube passes on whatever is not given here.
+    wavelengths : (bands,) array, optional
+    nodata : number, optional
+        The stored value that stands for "no value". NaN and infinity always do.
+    valid : boolean array of the spatial shape, optional
+        True for the pixels to use.
+    good_bands : (bands,) boolean array, optional
+        True for the bands to use.
+    band_axis : int, default -1
+        Where the bands are in `array`. In the cube they are always last.
+    wavelength_units, fwhm, band_names : optional
+    scale, offset : number or (bands,) array, optional
+        A stored value means `value * scale + offset`.
+    georeference : mapping, optional
+        ENVI header entries that place the image on a map. Results inherit them.
+    paths : sequence of paths, optional
+        The files behind the array. No result may replace them.
+    """
+
+    wavelengths: np.ndarray | None = None
+    wavelength_units: str | None = None
+    fwhm: np.ndarray | None = None
+    band_names: np.ndarray | None = None
+    nodata: float | None = None
+    valid: np.ndarray | None = None
+    good_bands: np.ndarray
+    scale: np.ndarray
+    offset: np.ndarray
+    georeference: Mapping[str, str] | None = None
+    paths: tuple[Path, ...] = ()
+    _chosen_bands: np.ndarray | None = None  # a list of bands has no strided view
+
+    def __init__(
+        self,
+        array: Any,
+        wavelengths: ArrayLike | None = None,
+        nodata: float | None = None,
+        valid: ArrayLike | None = None,
+        good_bands: ArrayLike | None = None,
+        band_axis: int = -1,
+        *,
+        wavelength_units: str | None = None,
+        fwhm: ArrayLike | None = None,
+        band_names: Sequence[str] | None = None,
+        scale: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        georeference: Mapping[str, str] | None = None,
+        paths: Sequence[Path] = (),
+    ) -> None:
+        if isinstance(array, Cube):
+            if band_axis not in (-1, array.ndim - 1):
+                raise InputError("A Cube's bands are always last: leave band_axis out.")
+            vars(self).update(vars(array))
+            vars(self).pop("order", None)  # a slice has its own
+        else:
+            self._data = _bands_last(array, band_axis)
+            self.good_bands = np.ones(self.n_bands, bool)
+            self.scale, self.offset = np.ones(self.n_bands), np.zeros(self.n_bands)
+            if mapped := getattr(array, "filename", None):
+                self.paths = (Path(mapped),)
+        for name, values, kind in (
+            ("wavelengths", wavelengths, float),
+            ("fwhm", fwhm, float),
+            ("band_names", band_names, str),
+            ("good_bands", good_bands, bool),
+            ("scale", scale, float),
+            ("offset", offset, float),
+        ):
+            if values is not None:
+                if name in ("scale", "offset") and np.ndim(values) == 0:
+                    values = np.full(self.n_bands, values)
+                setattr(self, name, _checked(name, values, (self.n_bands,), kind).copy())
+        if valid is not None:
+            self.valid = _checked("valid", valid, self.shape[:-1], bool)
+        if nodata is not None:
+            with np.errstate(over="ignore"):  # round it as the stored values were rounded
+                self.nodata = float(self.dtype.type(nodata) if self.dtype.kind == "f" else nodata)
+        self.wavelength_units = wavelength_units or self.wavelength_units
+        self.georeference = georeference or self.georeference
+        self.paths = (*self.paths, *paths)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The spatial shape, then the number of bands."""
+        chosen = self._chosen_bands
+        return self._data.shape if chosen is None else (*self._data.shape[:-1], len(chosen))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def n_bands(self) -> int:
+        return self.shape[-1]
+
+    @property
+    def n_pixels(self) -> int:
+        return math.prod(self.shape[:-1])
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The dtype in which the values are stored."""
+        return self._data.dtype
+
+    @cached_property
+    def tile_dtype(self) -> np.dtype:
+        """The nearest dtype to the stored one that the backends read."""
+        kind, size = self.dtype.kind, self.dtype.itemsize
+        if kind == "f":
+            return np.dtype(np.float32 if size <= 4 else np.float64)
+        if np.ma.isMaskedArray(self._data):
+            return np.result_type(self.dtype, np.float32)
+        return np.dtype(np.uint8) if kind == "b" else self.dtype.newbyteorder("=")
+
+    @property
+    def device_array(self) -> Any:
+        """The CuPy array that holds the values, or None if they are on the host."""
+        return self._data if on_device(self._data) else None
+
+    @property
+    def copies_on_read(self) -> bool:
+        """Whether `read` makes new arrays, not views."""
+        plain = not (isinstance(self._data, LazyView) or np.ma.isMaskedArray(self._data))
+        return not plain or self._chosen_bands is not None
+
+    def overlaps(self, array: Any) -> bool:
+        """Whether writing to an array could change this cube."""
+        if (mapped := getattr(array, "filename", None)) and self.reads(Path(mapped)):
+            return True
+        return share_memory(self._data, array)
+
+    def reads(self, path: Path) -> bool:
+        """Whether a file is one of this cube's own."""
+        return path.exists() and any(own.exists() and own.samefile(path) for own in self.paths)
+
+    @cached_property
+    def order(self) -> PixelOrder:
+        """How `read` numbers the pixels."""
+        strides = getattr(self._data, "strides", (0,) * self.ndim)
+        return PixelOrder(self.shape[:-1], slowest_first(strides[:-1]))
+
+    def read(self, numbers: range | np.ndarray) -> tuple[list[Any], list[Any] | None]:
+        """Return the stored values of some pixels, and their part of `valid`, each in pieces."""
+        valid = None if self.valid is None else self.valid[..., None]
+        if isinstance(numbers, range):
+            parts = pieces(self.order.arrange(self._data), numbers)
+            flags = None if valid is None else pieces(self.order.arrange(valid), numbers)
+        else:
+            at = self.order.coordinates(numbers)
+            if isinstance(self._data, LazyView):
+                parts = [np.stack([self._data[pixel] for pixel in zip(*at, strict=True)])]
+            else:
+                parts = [self._data[at]]
+            flags = None if valid is None else [valid[at]]
+        return [self._materialise(part) for part in parts], flags
+
+    def physical(self, stored: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+        """Apply the scale to stored values, and put NaN where there is no value."""
+        values = stored.astype(dtype)
+        missing = ~np.isfinite(values)
+        if self.nodata is not None:
+            missing |= stored == self.nodata
+        values[missing] = np.nan
+        values *= self.scale
+        values += self.offset
+        return values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise InputError("A Cube is converted by copying: leave copy=False out.")
+        stored = to_host(self._materialise(self._data))
+        values = self.physical(stored, np.result_type(self.tile_dtype, np.float32))
+        if self.valid is not None:
+            values[~self.valid] = np.nan
+        return values if dtype is None else values.astype(dtype, copy=False)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Slice lazily. The bands also take a list or a mask; one band comes back as an array."""
+        *spatial, bands = _one_per_axis(key, self.ndim)
+        if not isinstance(bands, slice) and np.ndim(bands) == 0:
+            band = range(self.n_bands)[bands]
+            return np.asarray(self[(*spatial, slice(band, band + 1))])[..., 0]
+        cube = Cube(self)
+        if isinstance(bands, slice) and self._chosen_bands is None:
+            cube._data = self._data[(*spatial, bands)]
+        else:
+            chosen = np.arange(self.n_bands) if self._chosen_bands is None else self._chosen_bands
+            cube._data, cube._chosen_bands = self._data[(*spatial, slice(None))], chosen[bands]
+        for name in _PER_BAND:
+            if (values := getattr(self, name)) is not None:
+                setattr(cube, name, values[bands])
+        if self.valid is not None:
+            cube.valid = self.valid[(*spatial, ...)]
+        if any(
+            not isinstance(part, slice) or range(size)[part] != range(size)
+            for part, size in zip(spatial, self.shape, strict=False)
+        ):
+            cube.georeference = None  # it describes the whole image
+        return cube
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<Cube {' x '.join(map(str, self.shape))}, {self.dtype.name}>"
+
+    def _materialise(self, part: Any) -> Any:
+        if isinstance(part, LazyView):
+            part = np.asarray(part)
+        if self._chosen_bands is not None:
+            part = part[..., self._chosen_bands]
+        if np.ma.isMaskedArray(part):
+            part = part.astype(self.tile_dtype).filled(np.nan)
+        return part
+
+
+def _bands_last(array: Any, band_axis: int) -> Any:
+    if hasattr(array, "tocsr"):
+        raise InputError("Sparse input is not supported: convert it with toarray().")
+    chunked = hasattr(array, "chunks") and not hasattr(array, "dims")
+    if not (chunked or on_device(array) or np.ma.isMaskedArray(array)):
+        array = np.asarray(array)
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    if array.dtype.kind == "c":
+        raise InputError("Complex data not supported: pass its magnitude or its real part.")
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"A cube holds numbers, not {array.dtype}: convert the array first.")
+    axes = list(range(len(array.shape)))
+    if not -len(axes) <= band_axis < len(axes):
+        raise InputError(f"An array of shape {array.shape} has no axis {band_axis} for the bands.")
+    axes.append(axes.pop(band_axis))
+    return LazyView(array, axes) if chunked else array.transpose(axes)
+
+
+def _checked(name: str, values: Any, shape: tuple[int, ...], kind: type) -> np.ndarray:
+    array = to_host(values)
+    if array.shape != shape:
+        raise InputError(f"{name} has shape {array.shape}, but this cube needs {shape}.")
+    if kind is bool and array.dtype != bool and not np.isin(array, (0, 1, 255)).all():
+        raise InputError(f"{name} must be a mask of True and False, where True means: use it.")
+    return array.astype(kind, copy=False)
+
+
+def _one_per_axis(key: Any, ndim: int) -> list[Any]:
+    parts = list(key) if isinstance(key, tuple) else [key]
+    gap = next((i for i, part in enumerate(parts) if part is ...), len(parts))
+    before, after = parts[:gap], parts[gap + 1 :]
+    if len(before) + len(after) > ndim:
+        raise IndexError(f"Too many indices for a cube of {ndim} axes.")
+    *spatial, bands = [*before, *[slice(None)] * (ndim - len(before) - len(after)), *after]
+    try:
+        return [*(p if isinstance(p, slice) else operator.index(p) for p in spatial), bands]
+    except TypeError:
+        message = "Spatial axes take integers and slices: choose pixels with Cube(cube, valid=...)."
+        raise IndexError(message) from None

@@ -1,0 +1,1 @@
+"""Methods that reduce a cube to a few components."""

@@ -1,0 +1,137 @@
+"""How many materials a cube holds."""
+
+from typing import Any
+
+import numpy as np
+
+from gpucube.engine.estimator import check_choice
+from gpucube.engine.moments import Moments, moments_of
+from gpucube.engine.pixels import open_spectra
+from gpucube.errors import InputError
+
+_MOST = 63  # real noise is not white, so a floor found later is only the spectrum's tail
+_SHARP = 2.0  # the ratio of eigenvalues that counts as a drop
+_RUN = 5  # eigenvalues that must stay within that ratio to count as flat
+_FEW = 8
+_SHARE = 0.99
+
+
+def estimate_rank(
+    X: Any,
+    method: str = "floor",
+    *,
+    backend: str = "auto",
+    memory_limit: int | str | None = None,
+    n_jobs: int | None = None,
+) -> int:
+    """Estimate the number of materials in a Cube, a path or a (..., bands) array, in one pass.
+
+    Parameters
+    ----------
+    method : {"floor", "hysime"}, default "floor"
+        "floor" counts the principal components that stand above the noise floor. "hysime" is the
+        algorithm of Bioucas-Dias and Nascimento (2008), which overcounts real scenes.
+    backend, memory_limit, n_jobs
+        Where and within what to compute, as in every estimator.
+    """
+    check_choice("method", method, ("floor", "hysime"))
+    with open_spectra(X, backend, memory_limit, n_jobs) as pixels:
+        if method == "hysime":
+            return _hysime(moments_of(pixels.in_float64()))
+        return rank_from(moments_of(pixels))
+
+
+def rank_from(moments: Moments) -> int:
+    """Count the directions in which the pixels vary by more than noise, then add the mean's."""
+    most = min(moments.count, len(moments.mean))
+    if not moments.varying.any():
+        return 1
+    moments = moments.restricted(moments.varying)  # constant bands would pass for a floor
+    values = moments.eigenvalues()[: moments.count - 1]
+    n_signal = _above_sharp_floor(values, moments)
+    if n_signal is None:
+        return min(_above_gradual_floor(values) + 1, most)
+    return min(n_signal + _mean_is_new(moments, values, n_signal), most)
+
+
+def noise_edge(variance: float, n_bands: int, n_pixels: int) -> float:
+    """The largest eigenvalue that white noise gives, by the Marchenko-Pastur law."""
+    return variance * (1 + np.sqrt(n_bands / n_pixels)) ** 2
+
+
+def _above_sharp_floor(values: np.ndarray, moments: Moments) -> int | None:
+    """Count the eigenvalues before a sharp drop onto white noise, a flat run or rounding."""
+    rounding, last = moments.rounding(), min(_MOST, len(values) - 1)
+    # A few null directions come from repeated spectra or normalising; most, from a lack of noise.
+    noiseless = max(_FEW, len(values) // 2)
+    for k in range(last + 1):
+        if (
+            k <= noiseless
+            and values[k] <= rounding
+            and (k == 0 or values[k - 1] > _SHARP**3 * values[k])
+        ):
+            return k
+        if k < len(values) - 1 and _is_white(
+            values[k:], len(moments.mean) - k, moments.count - 1 - k
+        ):
+            if k == 0 or values[max(k - 3, 0)] >= _SHARP * values[k]:
+                return k
+            break
+    drops = [
+        k
+        for k in range(1, min(last, len(values) - _RUN - 1) + 1)
+        if values[k - 1] >= _SHARP * values[k] and _is_flat(values, k) and values[k] > rounding
+    ]
+    return drops[-1] if drops else None
+
+
+def _is_white(tail: np.ndarray, n_bands: int, n_pixels: int) -> bool:
+    root_bands, root_pixels = np.sqrt(n_bands), np.sqrt(n_pixels)
+    wobble = (1 / root_bands + 1 / root_pixels) ** (1 / 3) / (
+        root_bands + root_pixels
+    )  # Tracy-Widom
+    return tail[0] <= noise_edge(tail.sum() / n_bands, n_bands, n_pixels) * (1.05 + 3 * wobble)
+
+
+def _is_flat(values: np.ndarray, k: int) -> bool:
+    return values[k] < _SHARP * values[k + _RUN]
+
+
+def _above_gradual_floor(values: np.ndarray) -> int:
+    """Count the components that hold most of the variance above where the decline levels off."""
+    floor = next((values[k] for k in range(len(values) - _RUN) if _is_flat(values, k)), 0.0)
+    excess = np.cumsum((values - floor).clip(0))
+    return int(np.searchsorted(excess, _SHARE * excess[-1])) + 1
+
+
+def _mean_is_new(moments: Moments, values: np.ndarray, n_signal: int) -> bool:
+    """Whether the mean leaves the signal's span by more than the span's own uncertainty.
+
+    It does where abundances sum to a constant: p materials then vary in only p - 1 directions.
+    """
+    if n_signal == 0:
+        return True
+    axes = moments.axes(n_signal)[1]
+    along = axes @ moments.mean
+    outside = np.sum((moments.mean - along @ axes) ** 2)
+    noise = values[n_signal:].sum() / moments.count + moments.rounding() * moments.eps * 1e3
+    return bool(outside > 4 * noise * (1 + np.sum(along**2 / values[:n_signal])))
+
+
+def _hysime(moments: Moments) -> int:
+    """Count the directions whose signal power exceeds that of the noise found by regression."""
+    moments = moments.restricted(moments.variances + moments.mean**2 > 0)
+    n_bands = len(moments.mean)
+    if moments.count <= n_bands or not n_bands:
+        raise InputError(
+            f"HySime needs more valid pixels ({moments.count}) than bands that are not 0 "
+            f'({n_bands}): use method="floor".'
+        )
+    observed = moments.about_origin().matrix() / moments.count
+    identity = np.eye(n_bands)
+    inverse = np.linalg.inv(observed + 1e-14 * observed.trace() * identity)
+    to_noise = inverse / inverse.diagonal()  # each band's residual from all the others
+    signal = (identity - to_noise).T @ observed @ (identity - to_noise)
+    noise = (to_noise * (observed @ to_noise)).sum(axis=0) + signal.trace() / n_bands / 1e5
+    axes = np.linalg.eigh(signal)[1]
+    return max(1, int(np.sum((axes * (observed @ axes)).sum(axis=0) > 2 * noise @ axes**2)))

@@ -1,0 +1,88 @@
+"""Which bands a fit uses. A few pixels suggest the answer, and a count over all confirms it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile
+from gpucube.cube import Cube
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.steps import Reduction
+from gpucube.errors import InputError
+from gpucube.layout import runs
+
+_FIRST_LOOK, _SECOND_LOOK, _ENOUGH = 32, 512, 8
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall into step with no image width
+
+
+def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
+    """Return a few spectra that hold more than zeros; NaN outside `bands`.
+
+    It reads on until it has enough, so none come back only if the cube has none.
+    """
+    n_pixels = pixels.cube.n_pixels
+    most = pixels.plan(Memory(24 * pixels.width)).tile_pixels
+    sizes = [min(size, most) for size in (_FIRST_LOOK, _SECOND_LOOK) if size < n_pixels]
+    spread = [np.sort(np.arange(1, size + 1) * _GOLDEN_RATIO % 1 * n_pixels) for size in sizes]
+    found = np.empty((0, pixels.width))
+    for numbers in [*(places.astype(np.int64) for places in spread), *runs(n_pixels, most)]:
+        spectra = np.where(bands, pixels.on_host(numbers), np.nan)
+        found = np.concatenate([found, spectra[(np.abs(spectra) > 0).any(axis=1)][:_FIRST_LOOK]])
+        if len(found) >= _ENOUGH:
+            break
+    return found
+
+
+@dataclass(frozen=True)
+class _Census(Reduction):
+    label = "Looking for empty bands"
+    decoding: Decoding
+
+    def memory(self, backend: Backend) -> Memory:
+        return backend.moments_memory(len(self.decoding.gain), self.decoding.gain.dtype)._replace(
+            fixed=0
+        )
+
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array]:
+        return (backend.census(tile, self.decoding),)
+
+
+def choose_bands(pixels: Spectra, candidates: np.ndarray) -> np.ndarray:
+    """Choose the bands for a fit that makes no pass of its own. A clean cube needs none here."""
+    sample = probe(pixels, candidates)[:, candidates]
+    if len(sample) and not np.isnan(sample).any():
+        return candidates
+    (census,) = pixels.reduce(_Census(pixels.decoding(candidates)))
+    return judge_bands(pixels.cube, candidates, census[:-1])
+
+
+def judge_bands(cube: Cube, candidates: np.ndarray, absent: np.ndarray) -> np.ndarray:
+    """Keep the bands that hold a value, given how many pixels lack one in each."""
+    present = cube.n_pixels - absent
+    good = candidates & (present > 0)
+    if not good.any():
+        raise no_valid_pixel()
+    usual = np.sort(present[good])[good.sum() // 2]
+    sparse = np.flatnonzero(good & (2 * present < usual))
+    if sparse.size:
+        worst = sparse[present[sparse].argmin()]
+        others = f" (and {sparse.size - 1} more bands are alike)" if sparse.size > 1 else ""
+        raise InputError(
+            f"Band {worst} (counting from 0) has a value in only {present[worst]} of {usual} "
+            f"pixels{others}, so it would exclude most of the cube: mark it as bad with good_bands."
+        )
+    return good
+
+
+def no_valid_pixel() -> InputError:
+    return InputError(
+        "No pixel is valid, since each is masked or has NaN, infinity or the no-data value in a "
+        "good band: check nodata, valid and good_bands."
+    )
+
+
+def widened(values: np.ndarray, good: np.ndarray, fill: float) -> np.ndarray:
+    """Put values of the good bands back on the full spectral axis."""
+    result = np.full((*values.shape[:-1], len(good)), fill)
+    result[..., good] = values
+    return result

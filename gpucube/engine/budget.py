@@ -1,0 +1,75 @@
+"""Shares out `memory_limit`: one half for tiles under way, the other for resident arrays."""
+
+import math
+import re
+import weakref
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+from gpucube.backends.protocol import Backend, Memory
+from gpucube.errors import InputError, MemoryLimitError
+
+_TILES_IN_LIMIT = 8
+_UNCOUNTED = 4 << 20  # band-sized tables up to this size are allowed under any limit
+
+
+def parse_size(size: Any) -> int | None:
+    """Read a number of bytes, or text such as "2GB" (2e9) or "512 MiB" (2 ** 29)."""
+    if size is None:
+        return None
+    count = size
+    pattern = r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?\s*"
+    if isinstance(size, str) and (match := re.fullmatch(pattern, size.lower())):
+        number, prefix, binary = match.groups()
+        count = float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " ")
+    if isinstance(count, bool) or not isinstance(count, Real) or not 1 <= float(count) < math.inf:
+        raise InputError(f'memory_limit must be a size such as "2GB" or bytes, not {size!r}.')
+    return int(float(count))
+
+
+class Plan(NamedTuple):
+    tile_pixels: int
+    n_workers: int
+
+
+class Budget:
+    def __init__(self, backend: Backend, limit: int | None) -> None:
+        self._backend, self._limit = backend, limit
+        self._resident = 0
+
+    def plan(self, n_pixels: int, reading: Memory, step: Memory) -> Plan:
+        """Size the tiles. Their size changes rounding, so it follows neither threads nor luck."""
+        need = reading.plus(step)
+        # A tile smaller than the step's tables would spend its time on merging them.
+        size = max(self._backend.tile_bytes(n_pixels * need.per_pixel), step.fixed)
+        n_workers = 2 * self._backend.n_workers  # one waits while one runs
+        if self._limit is not None:
+            self.require(step.fixed)
+            size = min(size, self._limit // _TILES_IN_LIMIT)
+            n_workers = min(n_workers, max(1, self._limit // 2 // (size + need.fixed + 1)))
+        return Plan(max(1, size // need.per_pixel), n_workers)
+
+    def require(self, n_bytes: int) -> None:
+        """Refuse work whose band-sized tables alone break the limit."""
+        if self._limit is not None and n_bytes > max(_UNCOUNTED, self._limit // 2):
+            raise MemoryLimitError(
+                "This many bands or components do not fit in memory_limit: "
+                f"raise it to at least {math.ceil(2 * n_bytes / 1e6)}MB."
+            )
+
+    def reserve(self, owner: object, n_pixels: int, bytes_per_pixel: int) -> int:
+        """Say how many pixels may stay resident, and hold their room while `owner` lives."""
+        room = self._room - self._resident
+        # A quarter stays free for smaller arrays derived later, which save more for each byte.
+        count = min(n_pixels, max(0, room) * 3 // 4 // bytes_per_pixel)
+        self._hold(count * bytes_per_pixel)
+        weakref.finalize(owner, self._hold, -count * bytes_per_pixel)
+        return count
+
+    @cached_property
+    def _room(self) -> int:
+        return self._backend.spare_bytes() if self._limit is None else self._limit // 2
+
+    def _hold(self, n_bytes: int) -> None:
+        self._resident += n_bytes

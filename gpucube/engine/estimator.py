@@ -1,0 +1,99 @@
+"""What all our scikit-learn estimators share."""
+
+from contextlib import AbstractContextManager
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpucube.cube import Cube
+from gpucube.engine.moments import Moments
+from gpucube.engine.pixels import Spectra, open_spectra
+from gpucube.errors import InputError
+
+
+class Estimator(BaseEstimator):
+    backend: str
+    memory_limit: int | str | None
+    n_jobs: int | None
+
+    def _open(self, X: Any) -> AbstractContextManager[Spectra]:
+        return open_spectra(X, self.backend, self.memory_limit, self.n_jobs)
+
+    def _record(self, pixels: Spectra, good_bands: np.ndarray) -> None:
+        self.backend_ = pixels.backend.name
+        self.n_features_in_ = len(good_bands)
+        self.good_bands_ = good_bands.copy()
+
+    def _check_fitted_on(self, cube: Cube) -> None:
+        check_is_fitted(self, "good_bands_")
+        self._check_bands(cube, self.good_bands_)
+
+    def _check_bands(self, cube: Cube, used: np.ndarray) -> None:
+        self._check_width(cube, len(used))
+        if (lost := np.flatnonzero(used & ~cube.good_bands)).size:
+            raise InputError(
+                f"This cube marks {lost.size} bands as bad that the model uses, from band "
+                f"{lost[0]} on: fit the model with the same good_bands."
+            )
+
+    def _check_width(self, cube: Cube, expected: int) -> None:
+        if cube.n_bands != expected:
+            raise InputError(
+                f"X has {cube.n_bands} features, but {type(self).__name__} is expecting "
+                f"{expected} features as input: the last axis must hold the same bands."
+            )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    def fit_transform(
+        self, X: Any, y: Any = None, *, out: Any = None, overwrite: bool = False
+    ) -> Any:
+        """Fit, then transform the same pixels. See `transform` for `out` and `overwrite`."""
+        with self._open(X) as pixels:
+            pixels.expect_passes()
+            return self.fit(pixels)._transform(pixels, out, overwrite)
+
+    def transform(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
+        """Compute the (..., outputs) result of every pixel, and NaN for no-data.
+
+        Parameters
+        ----------
+        X : Cube, path or (..., bands) array
+        out : array or path, optional
+            An array to fill, or an ENVI or `.npy` file to stream to, which comes back as a Cube.
+        overwrite : bool, default False
+            Whether `out` may replace an existing file.
+        """
+        with self._open(X) as pixels:
+            return self._transform(pixels, out, overwrite)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_enough(name: str, wanted: int, moments: Moments) -> None:
+    if wanted > min(moments.count, len(moments.mean)):
+        raise InputError(
+            f"{name}={wanted} is more than this cube allows, with its n_samples={moments.count} "
+            f"valid pixels and n_features={len(moments.mean)} good bands: ask for fewer."
+        )

@@ -1,0 +1,239 @@
+"""Tables of pixels that are read a tile at a time, and the two verbs: map and reduce."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from gpucube import backends, io
+from gpucube.backends import to_host
+from gpucube.backends.protocol import Backend, Decoding, Memory, Tile, real_dtype, shift_dtype
+from gpucube.backends.threads import single_threaded_blas, thread_count
+from gpucube.cube import Cube
+from gpucube.engine.budget import Budget, Plan, parse_size
+from gpucube.engine.progress import report
+from gpucube.engine.steps import Mapping, Reduction, uploaded
+from gpucube.errors import InputError
+from gpucube.layout import pieces, runs
+
+Numbers = range | np.ndarray  # pixel numbers, in the order of `Cube.order`
+
+
+class Pixels(ABC):
+    """A (pixels, width) table that belongs to a cube, for the length of one call."""
+
+    def __init__(
+        self, cube: Cube, backend: Backend, budget: Budget, width: int, dtype: np.dtype
+    ) -> None:
+        self.cube, self.backend, self.budget = cube, backend, budget
+        self.width, self.dtype, self.real = width, dtype, real_dtype(dtype)
+        self.reading = Memory(width * dtype.itemsize + 1)
+        self._kept: Tile | None = None
+
+    @abstractmethod
+    def _read(self, numbers: Numbers) -> Tile: ...
+
+    def tile(self, numbers: Numbers) -> Tile:
+        if self._kept and isinstance(numbers, range) and numbers.stop <= len(self._kept.values):
+            values, valid, _ = self._kept
+            rows = slice(numbers.start, numbers.stop)
+            return Tile(values[rows], None if valid is None else valid[rows], numbers.start)
+        return self._read(numbers)
+
+    def plan(self, step: Memory) -> Plan:
+        return self.budget.plan(self.cube.n_pixels, self.reading, step)
+
+    def reduce(self, step: Reduction) -> list[np.ndarray]:
+        """Merge a step's partial results in tile order, and bring them to the host."""
+        backend, total = self.backend, None
+        ready, plan = uploaded(step, backend), self.plan(step.memory(backend))
+        with closing(
+            self._run(step.label, lambda run: ready(backend, self.tile(run)), plan)
+        ) as all_:
+            total = next(all_)
+            for part in all_:
+                total = ready.merge(backend, total, part)
+        return [to_host(array) for array in total]
+
+    def map(self, step: Mapping, *targets: Any) -> None:
+        """Write a step's result to arrays of the cube's spatial shape, which share its columns."""
+        backend, ready = self.backend, uploaded(step, self.backend)
+        arranged = [self.cube.order.arrange(target) for target in targets]
+        first = arranged[0]
+        direct = len(targets) == 1 and backend.owns(first) and first.dtype == self.real
+        direct = direct and first.ndim == 2 and first.flags.c_contiguous
+
+        def job(run: range) -> None:
+            if direct:
+                return ready(backend, self.tile(run), first[run.start : run.stop])
+            table = ready.new(backend, self.tile(run), self.real)
+            for target in arranged:
+                backend.store(table[:, : target.shape[-1]], pieces(target, run))
+                table = table[:, target.shape[-1] :]
+
+        self._run_all(step.label, job, self.plan_mapping(step))
+
+    def apply(self, step: Mapping, numbers: np.ndarray) -> np.ndarray:
+        """A mapping's result for a few pixels, on the host."""
+        return to_host(
+            uploaded(step, self.backend).new(self.backend, self.tile(numbers), self.real)
+        )
+
+    def plan_mapping(self, step: Mapping) -> Plan:
+        return self.plan(step.memory(self.backend).plus(Memory(step.width * self.real.itemsize)))
+
+    def derive(self, step: Mapping) -> "Pixels":
+        """A mapping's result as a table. What fits stays resident; the rest is recomputed."""
+        return _Derived(self, step)
+
+    def _keep(self, label: str, plan: Plan, masked: bool) -> None:
+        xp = self.backend.xp
+        count = self.budget.reserve(self, self.cube.n_pixels, self.reading.per_pixel)
+        values = xp.empty((count, self.width), self.dtype)
+        valid = xp.empty(count, bool) if masked else None
+
+        def job(run: range) -> None:
+            tile = self._read(run)
+            values[run.start : run.stop] = tile.values
+            if valid is not None:
+                valid[run.start : run.stop] = tile.valid
+
+        self._run_all(label, job, plan, count)
+        self._kept = Tile(values, valid, 0)
+
+    def _run(
+        self, label: str, job: Callable[[range], Any], plan: Plan, count: int | None = None
+    ) -> Any:
+        count = self.cube.n_pixels if count is None else count
+        tiles = runs(count, plan.tile_pixels)
+        report(label, 0, count)
+        with closing(self.backend.run(job, tiles, plan.n_workers)) as results:
+            for run, result in zip(tiles, results, strict=True):
+                report(label, run.stop, count)
+                yield result
+
+    def _run_all(
+        self, label: str, job: Callable[[range], Any], plan: Plan, count: int | None = None
+    ) -> None:
+        for _ in self._run(label, job, plan, count):
+            pass
+
+    def decoding(self, bands: np.ndarray, centre: Any = 0.0, unit: Any = 1.0) -> Decoding:
+        """Make stored values read as `(value - centre) / unit` in the given bands."""
+        scale, offset, nodata = self._meaning()
+        centre, unit = np.where(bands, centre, 0.0), np.where(bands, unit, 1.0)
+        wide = shift_dtype(self.dtype)
+        shift = ((centre - offset) / np.where(scale, scale, 1.0)).astype(wide)
+        gain = np.where(bands, scale / unit, 0.0).astype(self.real)
+        rounding = ((shift * scale + offset - centre) / unit).astype(self.real)
+        with np.errstate(over="ignore"):
+            return Decoding(shift, gain, rounding, wide.type(np.nan if nodata is None else nodata))
+
+    def _meaning(self) -> tuple[Any, Any, float | None]:
+        return 1.0, 0.0, None
+
+
+class Spectra(Pixels):
+    """The cube's own pixels."""
+
+    def __init__(self, cube: Cube, backend: Backend, budget: Budget, dtype: Any = None) -> None:
+        super().__init__(cube, backend, budget, cube.n_bands, np.dtype(dtype or cube.tile_dtype))
+        if cube.copies_on_read or backend.name != "numpy":
+            self.reading = self.reading.plus(Memory(cube.n_bands * self.dtype.itemsize))
+        self.shared: dict[str, Any] = {}  # what one method found and the next can use
+
+    def _read(self, numbers: Numbers) -> Tile:
+        parts, flags = self.cube.read(numbers)
+        valid = None if flags is None else self.backend.load(flags, np.dtype(bool)).reshape(-1)
+        return Tile(self.backend.load(parts, self.dtype), valid, int(numbers[0]))
+
+    def _meaning(self) -> tuple[Any, Any, float | None]:
+        return self.cube.scale, self.cube.offset, self.cube.nodata
+
+    def expect_passes(self) -> None:
+        """Say that several passes follow, so that pixels cross the link to a GPU only once."""
+        travels = self.backend.name != "numpy" and self.cube.device_array is None
+        if travels and self._kept is None:
+            self._keep("Uploading", self.plan(Memory()), self.cube.valid is not None)
+
+    def on_host(self, numbers: Numbers) -> np.ndarray:
+        """Return a few pixels in float64, with NaN where there is no value."""
+        tile = self.tile(numbers)
+        spectra = self.cube.physical(to_host(tile.values))
+        if tile.valid is not None:
+            spectra[~to_host(tile.valid)] = np.nan
+        return spectra
+
+    def in_float64(self) -> "Spectra":
+        """The same pixels, for the few computations that float32 would spoil."""
+        return Spectra(self.cube, self.backend, self.budget, np.float64)
+
+    def without(self, step: Mapping) -> "Spectra":
+        """Mask the pixels for which a step of width 1 gives anything but 0."""
+        return _Masked(self, self.derive(step))
+
+
+class _Derived(Pixels):
+    def __init__(self, source: Pixels, step: Mapping) -> None:
+        super().__init__(source.cube, source.backend, source.budget, step.width, source.real)
+        self._source, self._step = source, uploaded(step, source.backend)
+        plan = source.plan_mapping(step)
+        self._piece = plan.tile_pixels
+        piece = source.reading.plus(step.memory(self.backend))
+        self.reading = self.reading.plus(Memory(0, piece.per_pixel * self._piece + piece.fixed))
+        self._keep(step.label, plan, masked=False)
+
+    def _read(self, numbers: Numbers) -> Tile:
+        out = self.backend.xp.empty((len(numbers), self.width), self.dtype)
+        for part in runs(len(numbers), self._piece):
+            rows = slice(part.start, part.stop)
+            self._step(self.backend, self._source.tile(numbers[rows]), out[rows])
+        return Tile(out, None, int(numbers[0]))
+
+
+class _Masked(Spectra):
+    def __init__(self, source: Spectra, flags: Pixels) -> None:
+        super().__init__(source.cube, source.backend, source.budget)
+        self._source, self._flags = source, flags
+        self.reading = source.reading.plus(flags.reading)
+
+    def _read(self, numbers: Numbers) -> Tile:
+        values, valid, start = self._source.tile(numbers)
+        unflagged = self._flags.tile(numbers).values[:, 0] == 0
+        return Tile(values, unflagged if valid is None else unflagged & valid, start)
+
+    def expect_passes(self) -> None:
+        self._source.expect_passes()
+
+
+def as_cube(X: Any) -> Cube:
+    """Take a Cube, a path or an array, and refuse what has no pixels or no bands."""
+    cube = io.open(X) if isinstance(X, str | os.PathLike) else X
+    cube = cube if isinstance(cube, Cube) else Cube(cube)
+    if cube.ndim < 2:
+        raise InputError(
+            f"Expected an array of spectra, got a 1D array of shape {cube.shape}: "
+            "Reshape your data with array.reshape(1, -1) if it is one spectrum."
+        )
+    for count, what in ((cube.n_pixels, "sample(s)"), (cube.n_bands, "feature(s)")):
+        if not count:
+            raise InputError(
+                f"The cube has 0 {what} (shape={cube.shape}) while a minimum of 1 is required."
+            )
+    return cube
+
+
+@contextmanager
+def open_spectra(
+    X: Any, backend: str = "auto", memory_limit: Any = None, n_jobs: int | None = None
+) -> Iterator[Spectra]:
+    """Start a call on some input. Methods that are given open `Spectra` share their passes."""
+    if isinstance(X, Spectra):
+        yield X
+        return
+    limit, n_threads, cube = parse_size(memory_limit), thread_count(n_jobs), as_cube(X)
+    with backends.select(backend, n_threads, cube.device_array) as chosen, single_threaded_blas():
+        yield Spectra(cube, chosen, Budget(chosen, limit))

@@ -1,0 +1,121 @@
+"""Steps: picklable functions of one tile, which the engine maps or reduces over a cube.
+
+A step is a frozen dataclass. The engine moves its NumPy arrays to the backend once for each pass.
+"""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, padded
+
+T = TypeVar("T")
+
+
+class Step:
+    label: ClassVar[str]  # for progress reports
+
+    def memory(self, backend: Backend) -> Memory:
+        """What the step needs besides the tile and a mapping's output."""
+        return Memory()
+
+
+class Reduction(Step, ABC):
+    @abstractmethod
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, ...]:
+        """Return the tile's partial result."""
+
+    def merge(self, backend: Backend, total: Any, part: Any) -> Any:
+        """Join the partial results of earlier tiles with the next one's."""
+        for running, addend in zip(total, part, strict=True):
+            running += addend
+        return total
+
+
+class Mapping(Step, ABC):
+    width: int  # of the output, which has the dtype that the backend computes in
+
+    @abstractmethod
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        """Write the tile's (pixels, width) result."""
+
+    def new(self, backend: Backend, tile: Tile, dtype: np.dtype) -> Array:
+        out = backend.xp.empty((len(tile.values), self.width), dtype)
+        self(backend, tile, out)
+        return out
+
+
+def uploaded(value: T, backend: Backend) -> T:
+    """Copy a step with all its arrays on the backend."""
+    if isinstance(value, np.ndarray):
+        return backend.xp.asarray(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {name: uploaded(field, backend) for name, field in vars(value).items()}
+        return dataclasses.replace(value, **fields)
+    return value
+
+
+@dataclass(frozen=True)
+class Projection(Mapping):
+    """Each decoded pixel times a matrix."""
+
+    label = "Projecting"
+    decoding: Decoding
+    weights: Array
+    width: int
+
+    @classmethod
+    def of(cls, decoding: Decoding, weights: np.ndarray) -> "Projection":
+        """`weights` is (bands, outputs)."""
+        return cls(decoding, padded(weights, decoding.gain.dtype), weights.shape[1])
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        backend.project(tile, self.decoding, self.weights, out)
+
+
+@dataclass(frozen=True)
+class WithResidual(Mapping):
+    """Another mapping's amounts of some spectra, then the norm of what they leave unexplained."""
+
+    label = "Measuring residuals"
+    amounts: Mapping
+    decoding: Decoding
+    spectra: Array
+    width: int
+
+    @classmethod
+    def of(cls, amounts: Mapping, decoding: Decoding, spectra: np.ndarray) -> "WithResidual":
+        return cls(amounts, decoding, padded(spectra, decoding.gain.dtype), amounts.width + 1)
+
+    def memory(self, backend: Backend) -> Memory:
+        return self.amounts.memory(backend).plus(Memory(self.width * self.spectra.itemsize))
+
+    def parts(self, backend: Backend, tile: Tile) -> tuple[Array, Array]:
+        """Return the (pixels, spectra) amounts and the (pixels,) norms."""
+        amounts = self.amounts.new(backend, tile, self.spectra.dtype)
+        norms = backend.xp.empty(len(amounts), amounts.dtype)
+        backend.residual_norms(tile, self.decoding, amounts, self.spectra, norms)
+        return amounts, norms
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[:, :-1], out[:, -1] = self.parts(backend, tile)
+
+
+@dataclass(frozen=True)
+class Total(Reduction):
+    """The sum of each column of a mapping's result, and how many pixels have one."""
+
+    label = "Summing"
+    mapping: Mapping
+    real: np.dtype
+
+    def memory(self, backend: Backend) -> Memory:
+        return self.mapping.memory(backend).plus(Memory(self.mapping.width * 18))
+
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, Array]:
+        values = self.mapping.new(backend, tile, self.real)
+        known = values == values
+        return backend.xp.where(known, values, 0).sum(axis=0, dtype=np.float64), known.sum(axis=0)

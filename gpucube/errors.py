@@ -1,0 +1,25 @@
+"""The errors that gpucube raises. Each message names the cause and the fix."""
+
+
+class GpucubeError(Exception):
+    """The base of all gpucube's errors."""
+
+
+class InputError(GpucubeError, ValueError):
+    """The data or a parameter cannot be used."""
+
+
+class FormatError(InputError):
+    """A file is damaged, ambiguous or of an unknown kind."""
+
+
+class BackendError(GpucubeError, RuntimeError):
+    """The backend that was asked for cannot run."""
+
+
+class MemoryLimitError(InputError):
+    """`memory_limit` is too small for the job."""
+
+
+class OutputExistsError(GpucubeError, FileExistsError):
+    """Writing the result would replace a file."""

@@ -1,0 +1,48 @@
+"""Reading cubes from files. Each format has its own module."""
+
+import os
+from pathlib import Path
+
+from gpucube.cube import Cube
+from gpucube.errors import FormatError, InputError
+from gpucube.io import envi, mat, npy
+
+
+def open(
+    path: str | os.PathLike[str],
+    *,
+    variable: str | None = None,
+    band_axis: int | None = None,
+    nodata: float | None = None,
+) -> Cube:
+    """Open an ENVI, `.npy` or MATLAB file. The first two are memory-mapped, not read.
+
+    Parameters
+    ----------
+    path : path
+        For ENVI, the header or the data file.
+    variable : str, optional
+        Which array of a MATLAB file is the cube, if it has several.
+    band_axis : int, optional
+        Where the bands are in a `.npy` or MATLAB array, if not last.
+    nodata : number, optional
+        The stored value that stands for "no value". It replaces the header's.
+    """
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise FormatError(f"{path} is a folder: name the cube's file.")
+    path.stat()  # raises for a missing file
+    suffix = path.suffix.lower()
+    if variable is not None and suffix != ".mat":
+        raise InputError(f"Only MATLAB files have variables: leave variable out for {path}.")
+    if suffix == ".mat":
+        cube = mat.read(path, variable, band_axis)
+    elif suffix == ".npy":
+        cube = npy.read(path, band_axis)
+    elif band_axis is not None:
+        raise InputError(
+            f"An ENVI header says where its bands are: leave band_axis out for {path}."
+        )
+    else:
+        cube = envi.read(path)
+    return Cube(cube, nodata=nodata)

@@ -1,0 +1,100 @@
+"""The text of an ENVI header, to and from typed values."""
+
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpucube.errors import FormatError
+
+_LARGEST = 16 << 20  # bytes; the header of 100,000 bands is a fifth of this
+
+
+class Header:
+    def __init__(self, path: Path) -> None:
+        from spectral.io import envi
+
+        self.path = path
+        if path.stat().st_size > _LARGEST:
+            raise FormatError(f"{path} is too large for an ENVI header: name the .hdr file.")
+        text = path.read_text("utf-8-sig", errors="replace").strip()
+        # The parser takes only a path, reads it in the locale's encoding, and warns of capitals.
+        text = re.sub(r"(?m)^[^={}\n]*=|\{[^{}]*\}", _lower_if_key, text)
+        with tempfile.TemporaryDirectory() as folder:
+            tidy = Path(folder, "header")
+            tidy.write_text(text, "ascii", errors="backslashreplace")
+            try:
+                entries = envi.read_envi_header(str(tidy))
+            except envi.EnviException as error:
+                raise FormatError(
+                    f"{path} is no ENVI header: it must start with ENVI and close every brace."
+                ) from error
+        self._entries = {" ".join(k.split()): v for k, v in entries.items() if v not in ("", [""])}
+
+    def words(self, key: str) -> list[str] | None:
+        if key not in self._entries:
+            return None
+        value = self._entries[key]
+        return [_unescaped(word) for word in (value if isinstance(value, list) else [value])]
+
+    def text(self, key: str) -> str | None:
+        words = self.words(key)
+        return None if words is None else ", ".join(words)
+
+    def numbers(self, key: str, count: int | None = None) -> np.ndarray | None:
+        if (words := self.words(key)) is None:
+            return None
+        try:
+            values = np.array([word.partition(";")[0] for word in words if word], np.float64)
+        except ValueError as error:
+            raise self.error(key, f"must hold numbers ({error})") from None
+        if count is not None and len(values) != count:
+            raise self.error(key, f"has {len(values)} values where {count} are needed")
+        return values
+
+    def number(self, key: str) -> float | None:
+        values = self.numbers(key, 1)
+        return None if values is None else float(values[0])
+
+    def integer(self, key: str, default: int | None = None, least: int = 0) -> int:
+        value = self.number(key)
+        if value is None and default is not None:
+            return default
+        if value is None or not value.is_integer() or value < least:
+            raise self.error(key, f"must be given, as a whole number from {least} up")
+        return int(value)
+
+    def error(self, key: str, problem: str) -> FormatError:
+        return FormatError(f"'{key}' in {self.path} {problem}: correct the header.")
+
+
+def _lower_if_key(match: re.Match[str]) -> str:
+    return match[0] if match[0].startswith("{") else match[0].lower()
+
+
+def _unescaped(word: str) -> str:
+    return re.sub(r"\\(?:x(\w{2})|u(\w{4}))", _character, word)
+
+
+def _character(match: re.Match[str]) -> str:
+    digits = match[1] or match[2]
+    return chr(int(digits, 16)) if re.fullmatch("[0-9a-f]+", digits) else match[0]
+
+
+def format_header(entries: Mapping[str, Any]) -> str:
+    """Sequences become lists. What would end a list or an item is replaced, so text stays text."""
+    lines = ["ENVI"]
+    for key, value in entries.items():
+        if isinstance(value, Sequence) and not isinstance(value, str):
+            value = "{" + ", ".join(_plain(item).replace(",", ";") for item in value) + "}"
+        else:
+            value = _plain(value)
+        lines.append(f"{key} = {value}")
+    return "\n".join(lines) + "\n"
+
+
+def _plain(value: Any) -> str:
+    return " ".join(str(value).split()).replace("{", "(").replace("}", ")")

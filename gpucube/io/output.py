@@ -1,0 +1,83 @@
+"""Result files. They get their names only once they are complete."""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from gpucube.cube import Cube
+from gpucube.errors import InputError, OutputExistsError
+from gpucube.io import envi
+
+
+def files_of(path: Path) -> list[Path]:
+    """The files that a result takes: its data, then its header if it has one."""
+    path = path.expanduser()
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        return [path]
+    if suffix == ".hdr":
+        # Data left under another extension would make the new header ambiguous.
+        earlier = envi.data_files(path) if path.exists() else []
+        stem = path.with_suffix("")
+        usual = stem if stem.suffix.lower() in envi.DATA_SUFFIXES[1:] else path.with_suffix(".img")
+        return [earlier[0] if len(earlier) == 1 else usual, path]
+    if suffix in envi.DATA_SUFFIXES[1:]:
+        return [path, path.with_suffix(".hdr")]
+    raise InputError(f"Cannot tell the format of {path}: end its name with .hdr (ENVI) or .npy.")
+
+
+def check_free(paths: Sequence[Path], source: Cube, overwrite: bool) -> None:
+    for path in paths:
+        if source.reads(path):
+            raise OutputExistsError(
+                f"{path} is the input, which is never replaced: use another name."
+            )
+    for path in paths:
+        if path.is_dir():
+            raise OutputExistsError(f"{path} is a folder: use another name.")
+        if path.exists() and not overwrite:
+            raise OutputExistsError(f"{path} exists: use another name, or pass overwrite=True.")
+
+
+def publish(drafts: Sequence[Path], paths: Sequence[Path]) -> None:
+    """Rename drafts in order. Old files go first, so that old and new never stand together."""
+    for path in reversed(paths[1:]):
+        path.unlink(missing_ok=True)
+    for draft, path in zip(drafts, paths, strict=True):
+        draft.replace(path)
+
+
+@contextmanager
+def create(
+    path: Path, source: Cube, names: list[str], dtype: np.dtype, overwrite: bool
+) -> Iterator[np.ndarray]:
+    """Yield a memory map with the source's spatial shape and one band for each name."""
+    paths = files_of(path)
+    check_free(paths, source, overwrite)
+    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    drafts = [path.with_name(f".{uuid.uuid4().hex}.partial") for path in paths]
+    shape = (*source.shape[:-1], len(names))
+    try:
+        if len(paths) == 1:
+            array = np.lib.format.open_memmap(drafts[0], "w+", dtype, shape)
+        else:
+            drafts[1].write_text(envi.header_text(source, names, dtype), "utf-8")
+            array = np.memmap(drafts[0], dtype, "w+", shape=shape)
+        _allocate(drafts[0])
+        yield np.asarray(array)
+        check_free(paths, source, overwrite)
+        publish(drafts, paths)
+    finally:
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+
+
+def _allocate(path: Path) -> None:
+    """Claim the disk space now: a memory map that meets a full disk kills the process."""
+    if hasattr(os, "posix_fallocate"):
+        with path.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, path.stat().st_size)

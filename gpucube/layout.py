@@ -1,0 +1,111 @@
+"""How a run of consecutive pixels maps onto an array of any shape and strides."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+
+def boxes(shape: tuple[int, ...], run: range) -> Iterator[tuple[slice, ...]]:
+    """Cover a run of row-major positions with the fewest rectangular boxes, in order."""
+    if len(shape) == 1:
+        yield (slice(run.start, run.stop),)
+        return
+    row_size = math.prod(shape[1:])
+    at = run.start
+    while at < run.stop:
+        row, column = divmod(at, row_size)
+        n_rows = 0 if column else (run.stop - at) // row_size
+        if n_rows:
+            yield (slice(row, row + n_rows),)
+            at += n_rows * row_size
+        else:
+            part = range(column, min(row_size, column + run.stop - at))
+            yield from ((slice(row, row + 1), *box) for box in boxes(shape[1:], part))
+            at += len(part)
+
+
+def runs(count: int, size: int, start: int = 0) -> list[range]:
+    """Split `count` positions from `start` on into runs of at most `size`."""
+    stop = start + count
+    return [range(at, min(at + size, stop)) for at in range(start, stop, size)]
+
+
+def slowest_first(strides: tuple[int, ...]) -> tuple[int, ...]:
+    """Order axes as they lie in memory."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
+@dataclass(frozen=True)
+class PixelOrder:
+    """A numbering of an image's pixels. Following memory makes every run cheap to read."""
+
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]  # slowest first
+
+    def arrange(self, array: Any) -> Any:
+        """View a (..., width) array in this order, and as a table where that needs no copy."""
+        if not hasattr(array, "strides"):
+            return array
+        array = array.transpose(*self.axes, len(self.axes))
+        steps = [(n, s) for n, s in zip(array.shape[:-1], array.strides, strict=False) if n > 1]
+        if all(outer == n * inner for (_, outer), (n, inner) in pairwise(steps)):
+            return array.reshape(math.prod(self.shape), array.shape[-1])
+        return array
+
+    def coordinates(self, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Turn pixel numbers into one index array for each of the image's axes."""
+        found = np.unravel_index(numbers, [self.shape[axis] for axis in self.axes])
+        return tuple(found[position] for position in np.argsort(self.axes))
+
+
+def pieces(arranged: Any, run: range) -> list[Any]:
+    """Return the views of an arranged array that together hold a run of pixels."""
+    return [arranged[box] for box in boxes(arranged.shape[:-1], run)]
+
+
+def table_shape(parts: list[Any]) -> tuple[int, int]:
+    return sum(math.prod(part.shape[:-1]) for part in parts), parts[0].shape[-1]
+
+
+def is_table(parts: list[Any], dtype: np.dtype) -> bool:
+    """Whether the pieces already are one contiguous table of this dtype."""
+    return len(parts) == 1 and parts[0].dtype == dtype and parts[0].flags.c_contiguous
+
+
+def split_like(table: Any, parts: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """Pair each piece with its rows of a contiguous (pixels, width) table, in the piece's shape."""
+    at = 0
+    for part in parts:
+        count = math.prod(part.shape[:-1])
+        yield table[at : at + count].reshape(part.shape), part
+        at += count
+
+
+class LazyView:
+    """A transposed, sliced view of a chunked array (HDF5, Zarr) that reads only when converted."""
+
+    def __init__(self, source: Any, axes: list[int], index: list[Any] | None = None) -> None:
+        self._source, self._axes = source, axes
+        self._index = index or [range(size) for size in source.shape]
+        self.shape = tuple(len(self._index[axis]) for axis in axes)
+        self.dtype = np.dtype(source.dtype)
+
+    def __getitem__(self, key: tuple[int | slice, ...]) -> "LazyView":
+        index = list(self._index)
+        for axis, part in zip(self._axes, key, strict=False):
+            index[axis] = index[axis][part]
+        return LazyView(self._source, [a for a in self._axes if isinstance(index[a], range)], index)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        key = tuple(_ascending(part) if isinstance(part, range) else part for part in self._index)
+        values = np.asarray(self._source[key], dtype).transpose(np.argsort(np.argsort(self._axes)))
+        return np.flip(values, [i for i, a in enumerate(self._axes) if self._index[a].step < 0])
+
+
+def _ascending(part: range) -> slice:
+    part = part if part.step > 0 else part[::-1]
+    return slice(part.start, part.stop, part.step) if part else slice(0, 0)

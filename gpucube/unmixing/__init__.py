@@ -1,0 +1,1 @@
+"""Methods that find materials and their abundances."""

@@ -1,0 +1,162 @@
+"""Abundances by exact non-negative least squares."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gpucube.backends import to_host
+from gpucube.backends.host.least_squares import MAX_UNKNOWNS, reduce_problem
+from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
+from gpucube.cube import Cube
+from gpucube.engine.bands import choose_bands, widened
+from gpucube.engine.estimator import Transformer, check_choice
+from gpucube.engine.pixels import Pixels, Spectra
+from gpucube.engine.results import Result, deliver
+from gpucube.engine.steps import Mapping, Projection, WithResidual
+from gpucube.errors import InputError
+
+
+class NNLS(Transformer):
+    """Each pixel's abundances: the non-negative mixture of endmembers that is nearest to it.
+
+    It works without `fit`, which only looks for bands that are empty in the whole cube.
+
+    Parameters
+    ----------
+    endmembers : (n_endmembers, bands) array
+        At most 1,024. Bands in which any of them is NaN are left out.
+    sum_to_one : bool, default False
+        Also make each pixel's abundances sum to one, as an exact constraint.
+    backend, memory_limit, n_jobs
+        Where and within what to compute, as in every estimator.
+    """
+
+    def __init__(
+        self,
+        endmembers: Any,
+        *,
+        sum_to_one: bool = False,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.endmembers = endmembers
+        self.sum_to_one = sum_to_one
+        self.backend = backend
+        self.memory_limit = memory_limit
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Choose the bands to use."""
+        spectra = self._spectra()
+        with self._open(X) as pixels:
+            self._record(pixels, choose_bands(pixels, self._candidates(pixels.cube, spectra)))
+        return self
+
+    def residual(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
+        """Each pixel's distance from its mixture: the Euclidean norm over the good bands."""
+        with self._open(X) as pixels:
+            step = Residual(self._step(pixels, with_residual=True))
+            return deliver(pixels, step, Result("residual", out), overwrite=overwrite)[0]
+
+    def unmix(
+        self, X: Any, *, out: Any = None, residual_out: Any = None, overwrite: bool = False
+    ) -> tuple[Any, Any]:
+        """Return what `transform` and `residual` do, from one pass."""
+        with self._open(X) as pixels:
+            step = self._step(pixels, with_residual=True)
+            wanted = Result(_names(step.width - 1), out), Result("residual", residual_out)
+            abundances, residual = deliver(pixels, step, *wanted, overwrite=overwrite)
+        return abundances, residual
+
+    def _transform(self, pixels: Spectra, out: Any, overwrite: bool) -> Any:
+        step = self._step(pixels, with_residual=False)
+        return deliver(pixels, step, Result(_names(step.width), out), overwrite=overwrite)[0]
+
+    def _step(self, pixels: Spectra, with_residual: bool) -> Any:
+        spectra = self._spectra()
+        if hasattr(self, "good_bands_"):
+            self._check_fitted_on(pixels.cube)
+            good = self.good_bands_ & self._candidates(pixels.cube, spectra)
+        else:
+            good = self._candidates(pixels.cube, spectra)
+        return unmixing(pixels, spectra, good, self.sum_to_one, with_residual)
+
+    def _spectra(self) -> np.ndarray:
+        check_choice("sum_to_one", self.sum_to_one, (False, True))
+        try:
+            spectra = to_host(self.endmembers).astype(np.float64, casting="same_kind")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"endmembers must be an array of real numbers ({error}).") from None
+        if spectra.ndim != 2 or not 1 <= len(spectra) <= MAX_UNKNOWNS:
+            raise InputError(
+                f"endmembers must have one spectrum in each of 1 to {MAX_UNKNOWNS} rows, "
+                f"not the shape {spectra.shape}."
+            )
+        if np.isinf(spectra).any():
+            raise InputError("endmembers holds infinity: put NaN there to leave the band out.")
+        return spectra
+
+    def _candidates(self, cube: Cube, spectra: np.ndarray) -> np.ndarray:
+        self._check_width(cube, spectra.shape[1])
+        bands = cube.good_bands & ~np.isnan(spectra).any(axis=0)
+        if not bands.any():
+            raise InputError("Every good band is NaN in some endmember: remove the empty spectra.")
+        return bands
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.endmembers)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags
+
+
+def unmixing(
+    pixels: Pixels, spectra: np.ndarray, good: np.ndarray, sum_to_one: bool, with_residual: bool
+) -> Any:
+    """The step that gives abundances, and on request the residual as one more column."""
+    origin, weights, problem = reduce_problem(spectra[:, good], bool(sum_to_one), pixels.real)
+    origin = widened(origin, good, 0.0)
+    decoding = pixels.decoding(good, origin)
+    step = _Abundances(
+        Projection.of(decoding, widened(weights.T, good, 0.0).T), problem, len(spectra)
+    )
+    if not with_residual:
+        return step
+    return WithResidual.of(step, decoding, np.where(good, spectra - origin, 0.0))
+
+
+def _names(n_endmembers: int) -> list[str]:
+    return [f"endmember {k + 1}" for k in range(n_endmembers)]
+
+
+@dataclass(frozen=True)
+class _Abundances(Mapping):
+    label = "Unmixing"
+    reduction: Projection
+    problem: LeastSquares
+    width: int
+
+    def memory(self, backend: Backend) -> Memory:
+        points = Memory(self.reduction.width * self.reduction.weights.itemsize)
+        return points.plus(backend.nnls_memory(self.problem))
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        backend.nnls(self.reduction.new(backend, tile, out.dtype), self.problem, out)
+
+
+@dataclass(frozen=True)
+class Residual(Mapping):
+    label = WithResidual.label
+    width = 1
+    mixture: WithResidual
+
+    def memory(self, backend: Backend) -> Memory:
+        return self.mixture.memory(backend)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[:, 0] = self.mixture.parts(backend, tile)[1]

@@ -1,0 +1,88 @@
+"""Pixels that are extreme without being a material: dead ones, and those hit by a spike.
+
+Testing every pixel costs a pass, so VCA does it only after it has picked such a pixel.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile
+from gpucube.engine.bands import widened
+from gpucube.engine.moments import Moments
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.steps import Mapping, WithResidual
+from gpucube.unmixing.subspace import Noise, Subspace
+
+_ENOUGH_BANDS = 16  # to tell noise or a spike from a spectrum by its shape
+_SURPRISE = 14  # noise passes for signal about once in exp(14) pixels
+_DARKEST_MATERIAL = 0.1  # of the typical norm: a brighter pixel is never dead for the scene's noise
+_SPIKE_DEVIATIONS = 6
+_SPIKE_SHARE = 0.3  # of the pixel's squared distance from the mean
+_SPIKE_FLANK = 0.25  # of its height, in the lower of the two neighbouring bands
+
+
+@dataclass(frozen=True)
+class Dark(Mapping):
+    """1 for a pixel that has no more in the signal subspace than noise would put there."""
+
+    label = "Screening dead pixels"
+    width = 1
+    split: WithResidual
+    scene_bound: float
+    own_factor: float  # turns a pixel's squared residual into the bound for its own noise
+
+    @classmethod
+    def of(cls, pixels: Spectra, through_origin: Subspace, noise: Noise) -> "Dark":
+        n_axes, n_bands = through_origin.axes.shape
+        chi_squared = n_axes + 2 * np.sqrt(n_axes * _SURPRISE) + 2 * _SURPRISE
+        bound = min(chi_squared * noise.variance / through_origin.unit**2, _DARKEST_MATERIAL**2)
+        n_outside = n_bands - n_axes
+        own_factor = chi_squared / n_outside if n_outside >= _ENOUGH_BANDS else 0.0
+        projection = through_origin.projection(pixels)
+        split = WithResidual.of(projection, projection.decoding, through_origin.full_axes)
+        return cls(split, float(bound), float(min(own_factor, 1 + n_axes / max(n_outside, 1))))
+
+    def memory(self, backend: Backend) -> Memory:
+        return self.split.memory(backend).plus(Memory(32))
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        inside, outside = self.split.parts(backend, tile)
+        inside *= inside
+        bounds = backend.xp.maximum(outside * outside * self.own_factor, self.scene_bound)
+        out[:, 0] = inside.sum(axis=1) <= bounds
+
+
+@dataclass(frozen=True)
+class Spiked(Mapping):
+    """1 for a pixel that leaves the mean mostly in one narrow, rare peak."""
+
+    label = "Screening spikes"
+    width = 1
+    decoding: Decoding
+    bands: Array  # the good ones' numbers
+    limits: Array  # the height that is rare in each
+
+    @classmethod
+    def of(cls, pixels: Spectra, moments: Moments) -> "Spiked":
+        good, unit = moments.good_bands, np.sqrt(moments.variances.sum()) or 1.0
+        limits = _SPIKE_DEVIATIONS * np.sqrt(moments.variances) / unit
+        if len(limits) < _ENOUGH_BANDS:
+            limits[:] = np.inf
+        decoding = pixels.decoding(good, widened(moments.mean, good, 0.0), unit)
+        return cls(decoding, np.flatnonzero(good), limits.astype(pixels.real))
+
+    def memory(self, backend: Backend) -> Memory:
+        return Memory(3 * self.decoding.shift.itemsize * len(self.bands) + 128)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        xp, coding, bands = backend.xp, self.decoding, self.bands
+        with np.errstate(all="ignore"):  # missing pixels may hold anything
+            heights = xp.abs((tile.values[:, bands] - coding.shift[bands]) * coding.gain[bands])
+            rows, band, last = xp.arange(len(heights)), heights.argmax(axis=1), len(bands) - 1
+            peak = heights[rows, band]
+            before, after = xp.abs(band - 1), last - xp.abs(last - band - 1)  # mirrored at the ends
+            narrow = xp.minimum(heights[rows, before], heights[rows, after]) < _SPIKE_FLANK * peak
+            heights *= heights
+            dominant = peak * peak > _SPIKE_SHARE * heights.sum(axis=1)
+        out[:, 0] = narrow & dominant & (peak > self.limits[band])

@@ -1,0 +1,117 @@
+// Counts, sums and sums of products of a tile's pixels. No decoded copy of the tile is made.
+#include "tile.cuh"
+
+// Counts the pixels without a value in each band, then the missing ones, and flags the usable ones.
+// A warp takes 32 pixels, and its lanes take neighbouring bands. The atomics add integers, and a
+// clean tile makes none.
+template <typename Stored>
+__global__ void census(TILE_PARAMETERS, bool* __restrict__ usable, long long* counts) {
+  const Tile<Stored> tile TILE;
+  const long long first = warp_index() * WARP;
+  if (first >= n_pixels) return;
+  const int lane = lane_index(), count = tile.count_from(first, WARP);
+  const unsigned masked = __ballot_sync(ALL_LANES, lane < count && !tile.is_valid(first + lane));
+  const Stored* rows = values + first * n_bands;
+  auto* totals = reinterpret_cast<unsigned long long*>(counts);
+
+  unsigned missing = masked;  // one bit for each pixel
+  for (int index = lane; index < n_bands; index += WARP) {
+    const Band<Stored> band = tile.band(index);
+    unsigned absent = masked;
+#pragma unroll 8
+    for (int i = 0; i < count; ++i) absent |= unsigned(!band.has_value(rows[i * n_bands + index])) << i;
+    if (absent) atomicAdd(totals + index, static_cast<unsigned long long>(__popc(absent)));
+    if (band.gain != 0) missing |= absent;
+  }
+  for (int gap = WARP / 2; gap > 0; gap /= 2) missing |= __shfl_xor_sync(ALL_LANES, missing, gap);
+  if (lane < count) usable[first + lane] = !(missing >> lane & 1);
+  if (lane == 0 && missing) atomicAdd(totals + n_bands, static_cast<unsigned long long>(__popc(missing)));
+}
+
+constexpr int SIDE = 64;         // bands along a block's square of products, and threads in a block
+constexpr int HALF = SIDE / 2;   // a square has four quadrants
+constexpr int STAGE = 16;        // pixels in shared memory at a time
+
+// Adds the staged pixels to a thread's 4 x 4 products in each quadrant that is needed.
+template <bool DIAGONAL, bool NARROW, typename Real>
+__device__ __forceinline__ void multiply(const Real (*left)[SIDE], const Real (*right)[SIDE], int row,
+                                         int column, Real (&products)[8][8]) {
+#pragma unroll 4
+  for (int i = 0; i < STAGE; ++i) {
+    const Quad<Real> a[2] = {load_quad(&left[i][row]), load_quad(&left[i][HALF + row])};
+    const Quad<Real> b[2] = {load_quad(&right[i][column]), load_quad(&right[i][HALF + column])};
+#pragma unroll
+    for (int r = 0; r < 8; ++r) {
+#pragma unroll
+      for (int c = 0; c < 8; ++c) {
+        const bool unneeded = (DIAGONAL && r / 4 > c / 4) || (NARROW && c >= 4);
+        if (!unneeded) products[r][c] += a[r / 4].at[r % 4] * b[c / 4].at[c % 4];
+      }
+    }
+  }
+}
+
+// Decodes one band of a stage's pixels into shared memory, and returns their sum. The loads do not
+// wait for the flags: rows past the end repeat the last, and unusable ones become 0 afterwards.
+template <typename Stored>
+__device__ __forceinline__ RealOf<Stored> stage(const Stored* rows, int n_bands, int count, unsigned usable,
+                                                const Band<Stored>& band, RealOf<Stored> (*staged)[SIDE]) {
+  RealOf<Stored> sum = 0;
+#pragma unroll
+  for (int i = 0; i < STAGE; ++i) {
+    const RealOf<Stored> decoded = band.decode(rows[min(i, count - 1) * n_bands + band.index]);
+    sum += staged[i][threadIdx.x] = usable >> i & 1 ? decoded : RealOf<Stored>(0);
+  }
+  return sum;
+}
+
+// Sums the upper triangle of the usable pixels' outer products, and the pixels themselves.
+// blockIdx.x names a 64 x 64 square of the triangle, so neighbouring blocks share their reads.
+// blockIdx.y names a slice: every gridDim.y-th chunk of pixels. A thread keeps 8 x 8 products in
+// registers, and adds them to the slice's float64 matrix after each chunk.
+// partials is (slices, pitch + 1, pitch), zeroed; the last row takes the sums of the pixels.
+template <typename Stored>
+__global__ void __launch_bounds__(SIDE)
+    sum_products(TILE_PARAMETERS, const bool* __restrict__ usable, int pitch, double* __restrict__ partials) {
+  using Real = RealOf<Stored>;
+  const Tile<Stored> tile TILE;
+  __shared__ __align__(16) Real left[STAGE][SIDE];
+  __shared__ __align__(16) Real right[STAGE][SIDE];
+
+  int down = blockIdx.x, across = 0;
+  while (down > across) down -= ++across;
+  const bool diagonal = down == across, narrow = n_bands - across * SIDE <= HALF;
+  const Band<Stored> left_band = tile.band(down * SIDE + threadIdx.x);
+  const Band<Stored> right_band = tile.band(across * SIDE + threadIdx.x);
+  const int lane = lane_index(), row = threadIdx.x / 8 * 4, column = threadIdx.x % 8 * 4;
+  double* slice = partials + static_cast<long long>(blockIdx.y) * (pitch + 1) * pitch;
+  double* square = slice + static_cast<long long>(down * SIDE + row) * pitch + across * SIDE + column;
+
+  for (long long chunk = blockIdx.y; chunk * CHUNK < n_pixels; chunk += gridDim.y) {
+    Real products[8][8] = {}, sum = 0;
+    const long long end = min(n_pixels, (chunk + 1) * CHUNK);
+    for (long long first = chunk * CHUNK; first < end; first += STAGE) {
+      const int count = tile.count_from(first, STAGE);
+      const unsigned flags = __ballot_sync(ALL_LANES, lane < count && usable[first + lane]);
+      const Stored* rows = values + first * n_bands;
+      sum += stage(rows, n_bands, count, flags, left_band, left);
+      if (!diagonal) stage(rows, n_bands, count, flags, right_band, right);
+      __syncthreads();
+      if (diagonal && narrow) multiply<true, true>(left, left, row, column, products);
+      else if (diagonal) multiply<true, false>(left, left, row, column, products);
+      else if (narrow) multiply<false, true>(left, right, row, column, products);
+      else multiply<false, false>(left, right, row, column, products);
+      __syncthreads();
+    }
+#pragma unroll
+    for (int r = 0; r < 8; ++r) {
+      double* totals = square + static_cast<long long>(r / 4 * HALF + r % 4) * pitch;
+#pragma unroll
+      for (int c = 0; c < 8; ++c) {
+        const bool unneeded = (diagonal && r / 4 > c / 4) || (narrow && c >= 4);
+        if (!unneeded) totals[c / 4 * HALF + c % 4] += products[r][c];
+      }
+    }
+    if (diagonal) slice[static_cast<long long>(pitch) * pitch + down * SIDE + threadIdx.x] += sum;
+  }
+}

@@ -1,0 +1,86 @@
+// Pixels times a narrow matrix, and what such a model leaves over.
+// A thread computes one pixel. Its warp reads 32 pixels x 32 bands with neighbouring lanes on
+// neighbouring bands, and turns that square round in shared memory.
+#include "tile.cuh"
+
+constexpr int WARPS = 4;  // in a block
+
+template <typename Real> using Square = Real[WARP][WARP + 1];  // the extra column avoids bank conflicts
+
+// Rows past the tile's end repeat the last pixel.
+template <typename Stored>
+__device__ __forceinline__ void stage(const Tile<Stored>& tile, long long first, int count, int first_band,
+                                      Square<RealOf<Stored>>& square) {
+  const Band<Stored> band = tile.band(first_band + lane_index());
+  const Stored* column = tile.values + first * tile.n_bands + band.index;
+  __syncwarp();
+#pragma unroll 16
+  for (int i = 0; i < WARP; ++i) square[i][lane_index()] = band.decode(column[min(i, count - 1) * tile.n_bands]);
+  __syncwarp();
+}
+
+// out (n_pixels, width) = decoded @ weights (n_bands, pitch), and NaN for missing pixels.
+// A block makes 4 * QUADS columns. The blocks of one run of pixels are neighbours, to share reads.
+template <typename Stored, int QUADS>
+__global__ void __launch_bounds__(WARPS * WARP)
+    project(TILE_PARAMETERS, const RealOf<Stored>* __restrict__ weights, int pitch, int width,
+            RealOf<Stored>* __restrict__ out) {
+  using Real = RealOf<Stored>;
+  const Tile<Stored> tile TILE;
+  __shared__ Square<Real> squares[WARPS];
+  const int n_panels = pitch / PANEL, first_column = blockIdx.x % n_panels * PANEL;
+  const int lane = lane_index(), warp = threadIdx.x / WARP;
+  const long long first = (static_cast<long long>(blockIdx.x / n_panels) * WARPS + warp) * WARP;
+  if (first >= n_pixels) return;
+  const int count = tile.count_from(first, WARP);
+  Square<Real>& square = squares[warp];
+
+  Real sums[4 * QUADS] = {};
+  for (int first_band = 0; first_band < n_bands; first_band += WARP) {
+    stage(tile, first, count, first_band, square);
+    const Real* rows = weights + static_cast<long long>(first_band) * pitch + first_column;
+    const int depth = min(WARP, n_bands - first_band);
+#pragma unroll 4
+    for (int b = 0; b < depth; ++b) add_multiple<QUADS>(sums, square[lane][b], rows + b * pitch);
+  }
+
+  const bool wanted = lane < count && tile.is_valid(first + lane);
+#pragma unroll
+  for (int k = 0; k < 4 * QUADS; ++k) square[lane][k] = wanted && isfinite(sums[k]) ? sums[k] : Real(not_a_number());
+  __syncwarp();
+  const int n_columns = min(4 * QUADS, width - first_column);
+  for (int i = lane; i < count * n_columns; i += WARP) {
+    out[(first + i / n_columns) * width + first_column + i % n_columns] = square[i / n_columns][i % n_columns];
+  }
+}
+
+// out (n_pixels) = the norm of decoded - amounts (n_pixels, n_spectra) @ spectra (n_spectra, pitch).
+// The squares are summed in float64, since they leave float32's range.
+template <typename Stored>
+__global__ void __launch_bounds__(WARPS * WARP)
+    residual_norms(TILE_PARAMETERS, const RealOf<Stored>* __restrict__ amounts,
+                   const RealOf<Stored>* __restrict__ spectra, int n_spectra, int pitch,
+                   RealOf<Stored>* __restrict__ out) {
+  using Real = RealOf<Stored>;
+  const Tile<Stored> tile TILE;
+  __shared__ Square<Real> squares[WARPS];
+  const long long first = warp_index() * WARP;
+  if (first >= n_pixels) return;
+  const int lane = lane_index(), count = tile.count_from(first, WARP);
+  const Real* own_amounts = amounts + (first + min(lane, count - 1)) * n_spectra;
+  Square<Real>& square = squares[threadIdx.x / WARP];
+
+  double sum = 0;
+  for (int band = 0; band < pitch; band += PANEL) {
+    if (band % WARP == 0) stage(tile, first, count, band, square);
+    Real left[PANEL];
+#pragma unroll
+    for (int b = 0; b < PANEL; ++b) left[b] = square[lane][band % WARP + b];
+    for (int k = 0; k < n_spectra; ++k) {
+      add_multiple<PANEL / 4>(left, -own_amounts[k], spectra + static_cast<long long>(k) * pitch + band);
+    }
+#pragma unroll
+    for (int b = 0; b < PANEL; ++b) sum += static_cast<double>(left[b]) * left[b];
+  }
+  if (lane < count) out[first + lane] = static_cast<Real>(sqrt(sum));
+}

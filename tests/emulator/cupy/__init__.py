@@ -1,0 +1,91 @@
+"""A strict stand-in for the part of CuPy that gpucube uses, on the emulator's memory.
+
+It refuses what CuPy refuses, and a test holds its public names and keywords to the real package.
+"""
+
+import numpy as np
+
+from tests.emulator import kernel, memory
+from tests.emulator.cupy import cuda
+from tests.emulator.cupy._array import ndarray, on_host, on_numpy
+
+__version__ = "stand-in"
+__all__ = [
+    "RawModule",
+    "abs",
+    "arange",
+    "asarray",
+    "cuda",
+    "empty",
+    "get_default_memory_pool",
+    "maximum",
+    "may_share_memory",
+    "minimum",
+    "ndarray",
+    "where",
+    "zeros",
+]
+
+abs, maximum, minimum, where = map(on_numpy, (np.abs, np.maximum, np.minimum, np.where))
+
+
+def empty(shape, dtype=float):
+    if not np.dtype(dtype).isnative:
+        raise ValueError("Unsupported dtype")
+    return ndarray(memory.empty(shape, dtype))
+
+
+def zeros(shape, dtype=float):
+    array = empty(shape, dtype)
+    array.fill(0)
+    return array
+
+
+def arange(start):
+    return ndarray(memory.copy_of(np.arange(start)))
+
+
+def asarray(a, dtype=None):
+    if isinstance(a, ndarray):
+        return a if dtype is None else a.astype(dtype, copy=False)
+    source = np.asarray(a, dtype)
+    if source.ndim > 1 and source.flags.f_contiguous:  # CuPy keeps this order too
+        return ndarray(memory.copy_of(source.T).T)
+    return ndarray(memory.copy_of(source))
+
+
+def may_share_memory(a, b):
+    return np.may_share_memory(on_host(a), on_host(b))
+
+
+class _MemoryPool:
+    def free_bytes(self):
+        return 0
+
+    def used_bytes(self):
+        return memory.usage.now
+
+    def get_limit(self):
+        return 0
+
+
+def get_default_memory_pool():
+    return _MemoryPool()
+
+
+class RawModule:
+    def __init__(self, *, code, options=(), name_expressions=None):
+        if not isinstance(options, tuple):
+            raise TypeError("options must be a tuple")
+        self._code, self._options, self._names = code, options, name_expressions or ()
+
+    def get_function(self, name):
+        if name not in self._names:
+            raise RuntimeError(f"named symbol not found: {name}")
+
+        def run(grid, block, args, *, shared_mem=0):
+            cuda.get_current_stream()._start(name)
+            arguments = [on_host(argument) for argument in args]
+            kernel.launch(self._code, name, self._options, grid, block, arguments, shared_mem)
+
+        return run

@@ -1,0 +1,136 @@
+"""The device array. NumPy does its arithmetic, on memory that only this module hands out."""
+
+import operator
+import types
+
+import numpy as np
+
+from tests.emulator import memory
+from tests.emulator.cupy import cuda
+
+
+def on_host(value):
+    """Unwrap an operand, and refuse host arrays as CuPy does."""
+    if isinstance(value, ndarray):
+        return value._values
+    if isinstance(value, np.ndarray | list):
+        raise TypeError(f"Unsupported type {type(value)}")
+    return value
+
+
+def _index(key):
+    """Indices, unlike operands, may be host arrays."""
+    parts = key if isinstance(key, tuple) else (key,)
+    parts = tuple(part._values if isinstance(part, ndarray) else part for part in parts)
+    if any(getattr(part, "dtype", None) == np.bool_ for part in parts):
+        cuda.get_current_stream().synchronize()
+    return parts
+
+
+def _on_device(result):
+    viewed = isinstance(memory.owner(result), memory.Allocation)
+    return ndarray(result if viewed else memory.copy_of(result))
+
+
+def on_numpy(function):
+    """Make a device operation of a NumPy one. As on a GPU, it never warns, and gives 0-d arrays."""
+
+    def operation(*arguments, **options):
+        cuda.get_current_stream()._start()
+        with np.errstate(all="ignore"):
+            return _on_device(function(*map(on_host, arguments), **options))
+
+    return operation
+
+
+def _reduction(name):
+    def method(self, axis=None, **options):
+        return on_numpy(getattr(np, name))(self, axis=axis, **options)
+
+    return method
+
+
+class ndarray:
+    __array_ufunc__ = None  # so that NumPy's operators defer to ours, which refuse its arrays
+    __hash__ = None
+    device = cuda.Device()
+
+    def __init__(self, values):
+        self._values = values
+
+    shape, strides, ndim, size, dtype, itemsize, nbytes = (
+        property(operator.attrgetter(f"_values.{name}"))
+        for name in ("shape", "strides", "ndim", "size", "dtype", "itemsize", "nbytes")
+    )
+    sum, max, argmax = map(_reduction, ("sum", "max", "argmax"))
+
+    @property
+    def flags(self):
+        return types.SimpleNamespace(c_contiguous=self._values.flags.c_contiguous)
+
+    def __len__(self):
+        return len(self._values)
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __getitem__(self, key):
+        return on_numpy(lambda values: values[_index(key)])(self)
+
+    def __setitem__(self, key, value):
+        cuda.get_current_stream()._start()
+        self._values[_index(key)] = on_host(value)
+
+    def reshape(self, *shape):
+        if self._values.flags.c_contiguous:  # a view, which starts no work
+            return ndarray(self._values.reshape(*shape))
+        return on_numpy(lambda values: values.reshape(*shape))(self)
+
+    def transpose(self, *axes):
+        return ndarray(self._values.transpose(*axes))
+
+    def astype(self, dtype, copy=True):
+        return on_numpy(lambda values: values.astype(dtype, copy=copy))(self)
+
+    def fill(self, value):
+        self[...] = value
+
+    def get(self, out=None):
+        cuda.get_current_stream().synchronize()
+        cuda.get_current_stream()._log.append(("download", self.nbytes))
+        if out is None:
+            return self._values.copy()
+        _check_alike(out, self)
+        if not (out.flags.c_contiguous or out.flags.f_contiguous):
+            raise RuntimeError("`out` cannot be specified when copying to non-contiguous ndarray")
+        out[...] = self._values
+        return out
+
+    def set(self, arr):
+        _check_alike(arr, self)
+        if not self._values.flags.c_contiguous:
+            raise RuntimeError("Cannot set to non-contiguous array")
+        cuda.get_current_stream()._upload(np.ascontiguousarray(arr), self._values)
+
+
+def _check_alike(host, device):
+    if not isinstance(host, np.ndarray) or host.dtype != device.dtype:
+        raise TypeError(f"Only a numpy.ndarray of {device.dtype} can be copied to or from")
+    if host.shape != device.shape:
+        raise ValueError(f"Shape mismatch: {host.shape} and {device.shape}")
+
+
+def _add_operators():
+    for name in ("add", "sub", "mul", "truediv", "and", "or"):
+        plain, in_place = (getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i"))
+        setattr(ndarray, f"__{name}__", on_numpy(plain))
+        setattr(ndarray, f"__i{name}__", on_numpy(in_place))
+        setattr(ndarray, f"__r{name}__", on_numpy(lambda a, b, plain=plain: plain(b, a)))
+    for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"):
+        setattr(ndarray, f"__{name}__", on_numpy(getattr(operator, name)))
+
+
+_add_operators()
