@@ -82,8 +82,7 @@ class Cube:
             self._data = _bands_last(array, band_axis)
             self.good_bands = np.ones(self.n_bands, bool)
             self.scale, self.offset = np.ones(self.n_bands), np.zeros(self.n_bands)
-            if mapped := getattr(array, "filename", None):
-                self.paths = (Path(mapped),)
+            self.paths = _mapped_files(array)
         for name, values, kind in (
             ("wavelengths", wavelengths, float),
             ("fwhm", fwhm, float),
@@ -151,9 +150,7 @@ class Cube:
 
     def overlaps(self, array: Any) -> bool:
         """Whether writing to an array could change this cube."""
-        if (mapped := getattr(array, "filename", None)) and self.reads(Path(mapped)):
-            return True
-        return share_memory(self._data, array)
+        return any(map(self.reads, _mapped_files(array))) or share_memory(self._data, array)
 
     def reads(self, path: Path) -> bool:
         """Whether a file is one of this cube's own."""
@@ -236,7 +233,7 @@ class Cube:
         if self._chosen_bands is not None:
             part = part[..., self._chosen_bands]
         if np.ma.isMaskedArray(part):
-            part = part.astype(self.tile_dtype).filled(np.nan)
+            part = np.ma.filled(part.astype(self.tile_dtype), np.nan)
         return part
 
 
@@ -259,6 +256,14 @@ def _bands_last(array: Any, band_axis: int) -> Any:
     return LazyView(array, axes) if chunked else array.transpose(axes)
 
 
+def _mapped_files(array: Any) -> tuple[Path, ...]:
+    while isinstance(array, np.ndarray):
+        if isinstance(array, np.memmap) and array.filename:
+            return (Path(array.filename),)
+        array = array.base
+    return ()
+
+
 def _checked(name: str, values: Any, shape: tuple[int, ...], kind: type) -> np.ndarray:
     array = to_host(values)
     if array.shape != shape:
@@ -274,7 +279,7 @@ def _one_per_axis(key: Any, ndim: int) -> list[Any]:
     before, after = parts[:gap], parts[gap + 1 :]
     if len(before) + len(after) > ndim:
         raise IndexError(f"Too many indices for a cube of {ndim} axes.")
-    *spatial, bands = [*before, *[slice(None)] * (ndim - len(before) - len(after)), *after]
+    *spatial, bands = before + [slice(None)] * (ndim - len(before) - len(after)) + after
     try:
         return [*(p if isinstance(p, slice) else operator.index(p) for p in spatial), bands]
     except TypeError:

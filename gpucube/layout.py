@@ -103,7 +103,7 @@ class LazyView:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         key = tuple(_ascending(part) if isinstance(part, range) else part for part in self._index)
         values = np.asarray(self._source[key], dtype).transpose(np.argsort(np.argsort(self._axes)))
-        return np.flip(values, [i for i, a in enumerate(self._axes) if self._index[a].step < 0])
+        return values[tuple(np.s_[:: np.sign(self._index[axis].step)] for axis in self._axes)]
 
 
 def _ascending(part: range) -> slice:

@@ -72,7 +72,7 @@ __device__ __forceinline__ RealOf<Stored> stage(const Stored* rows, int n_bands,
 // partials is (slices, pitch + 1, pitch), zeroed; the last row takes the sums of the pixels.
 template <typename Stored>
 __global__ void __launch_bounds__(SIDE)
-    sum_products(TILE_PARAMETERS, const bool* __restrict__ usable, int pitch, double* __restrict__ partials) {
+    sum_products(TILE_PARAMETERS, const bool* __restrict__ usable, int chunk, int pitch, double* __restrict__ partials) {
   using Real = RealOf<Stored>;
   const Tile<Stored> tile TILE;
   __shared__ __align__(16) Real left[STAGE][SIDE];
@@ -87,10 +87,10 @@ __global__ void __launch_bounds__(SIDE)
   double* slice = partials + static_cast<long long>(blockIdx.y) * (pitch + 1) * pitch;
   double* square = slice + static_cast<long long>(down * SIDE + row) * pitch + across * SIDE + column;
 
-  for (long long chunk = blockIdx.y; chunk * CHUNK < n_pixels; chunk += gridDim.y) {
+  for (long long start = blockIdx.y * chunk; start < n_pixels; start += gridDim.y * chunk) {
     Real products[8][8] = {}, sum = 0;
-    const long long end = min(n_pixels, (chunk + 1) * CHUNK);
-    for (long long first = chunk * CHUNK; first < end; first += STAGE) {
+    const long long end = min(n_pixels, start + chunk);
+    for (long long first = start; first < end; first += STAGE) {
       const int count = tile.count_from(first, STAGE);
       const unsigned flags = __ballot_sync(ALL_LANES, lane < count && usable[first + lane]);
       const Stored* rows = values + first * n_bands;

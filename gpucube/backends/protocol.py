@@ -123,7 +123,8 @@ class Backend(Protocol):
     def census(self, tile: Tile, decoding: Decoding) -> Array:
         """Count, as int64, the pixels that have no value in each band; then the missing ones."""
 
-    def moments(self, tile: Tile, decoding: Decoding) -> Sums: ...
+    def moments(self, tile: Tile, decoding: Decoding, chunk: int) -> Sums:
+        """Sum `chunk` pixels at a time: a multiple of 32, up to CHUNK."""
 
     def moments_memory(self, n_bands: int, real: np.dtype) -> Memory: ...
 

@@ -35,7 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except GpucubeError as error:
         message = str(error)
         for parameter, option in _OPTIONS.items():
-            message = re.sub(parameter, option, message)
+            message = re.sub(
+                rf"(?<![^ ])(?:{parameter})(?![_/]|\.\w)", option, message
+            )  # not in a path
         return _fail(message)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
@@ -44,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer exports no base class of usage errors
             raise
-        return _fail(f"{error.format_message()} See gpucube --help.", 2)
+        return _fail(f"{error.format_message().rstrip('.')}. See gpucube --help.", 2)
 
 
 def _fail(message: str, status: int = 1) -> int:

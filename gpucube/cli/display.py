@@ -89,11 +89,12 @@ def description(cube: Cube) -> None:
     axis = "not given"
     if cube.wavelengths is not None and cube.n_bands:
         axis = f"{cube.wavelengths[0]:g} to {cube.wavelengths[-1]:g} {cube.wavelength_units or ''}"
+    shape = " x ".join(map(str, cube.shape))
     size = cube.n_pixels * cube.n_bands * cube.dtype.itemsize
     table(
         {
             "Files": ", ".join(map(str, cube.paths)),
-            "Shape": f"{' x '.join(map(str, cube.shape))} ({cube.n_pixels:,} pixels, {cube.n_bands} bands)",
+            "Shape": f"{shape} ({cube.n_pixels:,} pixels, {cube.n_bands} bands)",
             "Stored as": f"{cube.dtype.name}, {size / 1e6:,.1f} MB",
             "Wavelengths": axis,
             "Bad bands": spans(np.flatnonzero(~cube.good_bands)),

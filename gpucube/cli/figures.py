@@ -58,7 +58,7 @@ def breaks(axis: np.ndarray) -> np.ndarray:
     return np.flatnonzero((steps * usual < 0) | (np.abs(steps) > _GAP * np.abs(usual))) + 1
 
 
-def maps(cube: Cube, colours: str = "viridis") -> Figure:
+def maps(cube: Cube, colours: str = "viridis", least_top: float = 0.5) -> Figure:
     """One panel for each band; or, for a line scan or a table, one profile."""
     names = [str(name) for name in np.asarray(cube.band_names)]
     cube = cube[tuple(0 if size == 1 else slice(None) for size in cube.shape[:-1])]
@@ -77,7 +77,8 @@ def maps(cube: Cube, colours: str = "viridis") -> Figure:
     for k, name in enumerate(names):
         axes, values = figure.add_subplot(down, across, k + 1), image[..., k]
         known = values[np.isfinite(values)]
-        top = (np.percentile(known, 99.8) or known.max()) if known.size else 0
+        # A few outliers may saturate, but a rare material must not leave the scale to its noise.
+        top = max(np.percentile(known, 99.8), min(known.max(), least_top)) if known.size else 0
         palette = colormaps[colours].with_extremes(bad="0.8")
         shown = axes.imshow(values, palette, vmin=0, vmax=top or 1, aspect="auto")
         axes.set(title=name, xticks=[], yticks=[], box_aspect=shape)

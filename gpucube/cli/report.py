@@ -55,14 +55,14 @@ def page(
         ),
         _section(
             "Abundances",
-            f"Non-negative least-squares amounts of the endmembers, which {constraint}.{first}{place}",
+            f"The amounts that fit best without being negative. They {constraint}.{first}{place}",
             figures.maps(abundances[..., :shown]),
         ),
         _section(
             "Residual",
             "Each pixel's distance from its mixture, in the cube's units. "
             f"Structure here suggests a missing endmember.{place}",
-            figures.maps(residual, "magma"),
+            figures.maps(residual, "magma", least_top=0),
         ),
     ]
     return (

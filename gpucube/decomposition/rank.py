@@ -60,37 +60,30 @@ def noise_edge(variance: float, n_bands: int, n_pixels: int) -> float:
 
 
 def _above_sharp_floor(values: np.ndarray, moments: Moments) -> int | None:
-    """Count the eigenvalues before a sharp drop onto white noise, a flat run or rounding."""
-    rounding, last = moments.rounding(), min(_MOST, len(values) - 1)
-    # A few null directions come from repeated spectra or normalising; most, from a lack of noise.
-    noiseless = max(_FEW, len(values) // 2)
-    for k in range(last + 1):
-        if (
-            k <= noiseless
-            and values[k] <= rounding
-            and (k == 0 or values[k - 1] > _SHARP**3 * values[k])
-        ):
+    """Count the eigenvalues before a drop onto rounding, white noise or a flat run."""
+    rounding, size = moments.rounding(), len(values)
+    for k in range(min(_MOST + 1, size)):
+        # A few null directions come from repeated spectra or normalising; many, from no noise.
+        is_null = values[k] <= rounding and k <= max(_FEW, size // 2)
+        if is_null and (k == 0 or values[k - 1] > _SHARP**3 * values[k]):
             return k
-        if k < len(values) - 1 and _is_white(
-            values[k:], len(moments.mean) - k, moments.count - 1 - k
-        ):
-            if k == 0 or values[max(k - 3, 0)] >= _SHARP * values[k]:
+        if k < size - 1 and _is_white(values[k:], len(moments.mean) - k, moments.count - 1 - k):
+            # Any smooth decline ends in a short stretch that passes for white.
+            is_long = size - k >= max(2 * k, 2 * _FEW)
+            if k == 0 or is_long or values[max(k - 3, 0)] >= _SHARP * values[k]:
                 return k
             break
-    drops = [
-        k
-        for k in range(1, min(last, len(values) - _RUN - 1) + 1)
-        if values[k - 1] >= _SHARP * values[k] and _is_flat(values, k) and values[k] > rounding
-    ]
-    return drops[-1] if drops else None
+    for k in range(min(_MOST, size - _RUN - 1), 0, -1):
+        if values[k - 1] >= _SHARP * values[k] and _is_flat(values, k) and values[k] > rounding:
+            return k
+    return None
 
 
 def _is_white(tail: np.ndarray, n_bands: int, n_pixels: int) -> bool:
-    root_bands, root_pixels = np.sqrt(n_bands), np.sqrt(n_pixels)
-    wobble = (1 / root_bands + 1 / root_pixels) ** (1 / 3) / (
-        root_bands + root_pixels
-    )  # Tracy-Widom
-    return tail[0] <= noise_edge(tail.sum() / n_bands, n_bands, n_pixels) * (1.05 + 3 * wobble)
+    """Allow three of the Tracy-Widom law's standard deviations above the edge."""
+    roots = np.sqrt([n_bands, n_pixels])
+    margin = 1.05 + 3 * np.cbrt(np.sum(1 / roots)) / roots.sum()
+    return tail[0] <= margin * noise_edge(tail.sum() / n_bands, n_bands, n_pixels)
 
 
 def _is_flat(values: np.ndarray, k: int) -> bool:
@@ -114,7 +107,7 @@ def _mean_is_new(moments: Moments, values: np.ndarray, n_signal: int) -> bool:
     axes = moments.axes(n_signal)[1]
     along = axes @ moments.mean
     outside = np.sum((moments.mean - along @ axes) ** 2)
-    noise = values[n_signal:].sum() / moments.count + moments.rounding() * moments.eps * 1e3
+    noise = (values[n_signal:].sum() + moments.rounding()) / moments.count
     return bool(outside > 4 * noise * (1 + np.sum(along**2 / values[:n_signal])))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile
 from gpucube.cube import Cube
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.pixels import Numbers, Spectra
 from gpucube.engine.steps import Reduction
 from gpucube.errors import InputError
 from gpucube.layout import runs
@@ -25,7 +25,8 @@ def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
     sizes = [min(size, most) for size in (_FIRST_LOOK, _SECOND_LOOK) if size < n_pixels]
     spread = [np.sort(np.arange(1, size + 1) * _GOLDEN_RATIO % 1 * n_pixels) for size in sizes]
     found = np.empty((0, pixels.width))
-    for numbers in [*(places.astype(np.int64) for places in spread), *runs(n_pixels, most)]:
+    looks: list[Numbers] = [*(places.astype(np.int64) for places in spread), *runs(n_pixels, most)]
+    for numbers in looks:
         spectra = np.where(bands, pixels.on_host(numbers), np.nan)
         found = np.concatenate([found, spectra[(np.abs(spectra) > 0).any(axis=1)][:_FIRST_LOOK]])
         if len(found) >= _ENOUGH:
@@ -49,11 +50,17 @@ class _Census(Reduction):
 
 def choose_bands(pixels: Spectra, candidates: np.ndarray) -> np.ndarray:
     """Choose the bands for a fit that makes no pass of its own. A clean cube needs none here."""
-    sample = probe(pixels, candidates)[:, candidates]
-    if len(sample) and not np.isnan(sample).any():
+    sample = probe(pixels, candidates)
+    absent = np.isnan(sample)
+    if len(sample) and not absent[:, candidates].any():
         return candidates
     (census,) = pixels.reduce(_Census(pixels.decoding(candidates)))
-    return judge_bands(pixels.cube, candidates, census[:-1])
+    good = judge_bands(pixels.cube, candidates, census[:-1])
+    if absent[:, good].any(axis=1).all():  # no whole pixel has been seen yet
+        (census,) = pixels.reduce(_Census(pixels.decoding(good)))
+        if census[-1] == pixels.cube.n_pixels:
+            raise no_valid_pixel()
+    return good
 
 
 def judge_bands(cube: Cube, candidates: np.ndarray, absent: np.ndarray) -> np.ndarray:

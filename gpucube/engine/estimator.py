@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpucube.cube import Cube
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra, open_spectra
+from gpucube.engine.results import check_destination
 from gpucube.errors import InputError
 
 
@@ -59,6 +60,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ) -> Any:
         """Fit, then transform the same pixels. See `transform` for `out` and `overwrite`."""
         with self._open(X) as pixels:
+            check_destination(pixels, out, overwrite)
             pixels.expect_passes()
             return self.fit(pixels)._transform(pixels, out, overwrite)
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.linalg
 
-from gpucube.backends.protocol import Backend, Decoding, Memory, Sums, Tile
+from gpucube.backends.protocol import CHUNK, Backend, Decoding, Memory, Sums, Tile
 from gpucube.engine.bands import judge_bands, no_valid_pixel, probe
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Reduction
 from gpucube.errors import InputError
+
+_EPS = float(np.finfo(np.float64).eps)
+_ROUNDING_GROWTH = 0.3  # n products summed in chunks of c are off by 0.3 eps c / sqrt(n)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,8 @@ class Moments:
     count: int
     n_excluded: int
     mean: np.ndarray
-    eps: float  # the precision in which the pixels were summed
+    eps: float  # the relative rounding of the pixels' values
+    sum_eps: float  # and of the sums of their products
     scatter: np.ndarray | None = None  # sum of outer products about the mean
     rows: np.ndarray | None = None
 
@@ -39,7 +43,7 @@ class Moments:
     @property
     def varying(self) -> np.ndarray:
         """Which bands are not constant."""
-        return np.sqrt(self.variances) > 4 * np.finfo(float).eps * np.abs(self.mean)
+        return np.sqrt(self.variances) > 4 * _EPS * np.abs(self.mean)
 
     def _plus(self, row: np.ndarray, other: "Moments | None" = None) -> "Moments":
         parts = [self] if other is None else [self, other]
@@ -58,6 +62,7 @@ class Moments:
             n_excluded=self.n_excluded + other.n_excluded,
             mean=self.mean + gap * (other.count / count),
             eps=max(self.eps, other.eps),
+            sum_eps=max(self.sum_eps, other.sum_eps),
         )
 
     def about_origin(self) -> "Moments":
@@ -103,26 +108,28 @@ class Moments:
 
     def rounding(self, axes: np.ndarray | None = None) -> np.ndarray:
         """The mean square, along each axis or along any, that rounding alone can produce."""
-        spread, size = self.variances, self.mean**2 + self.variances
+        spread = self.variances
+        # Storing perturbs each value in proportion to its size.
+        stored = (self.mean**2 + spread) * (self.eps * (1 + np.sqrt(len(spread) / self.count))) ** 2
+        solving = 8 * _EPS * spread.sum()
         if axes is None:
-            return self.eps * spread.sum() + self.eps**2 * size.max()
-        # Summing perturbs each product in proportion to its bands' spreads, and storing perturbs
-        # each value in proportion to its size. The eigensolver adds its own share.
-        summing = 2 * self.eps * (np.abs(axes) @ np.sqrt(spread)) ** 2 / np.sqrt(len(spread))
-        summing += 8 * self.eps * axes**2 @ spread
-        return summing + self.eps**2 * axes**2 @ size + 4 * np.finfo(float).eps * spread.sum()
+            return self.sum_eps * spread.sum() + stored.max() + solving
+        # Summing perturbs each product in proportion to its two bands' spreads.
+        summed = 2 * (np.abs(axes) @ np.sqrt(spread)) ** 2 / np.sqrt(len(spread))
+        return self.sum_eps * (summed + 4 * axes**2 @ spread) + axes**2 @ stored + solving
 
 
 @dataclass(frozen=True)
 class _Summation(Reduction):
     label = "Measuring the covariance"
     decoding: Decoding
+    chunk: int
 
     def memory(self, backend: Backend) -> Memory:
         return backend.moments_memory(len(self.decoding.gain), self.decoding.gain.dtype)
 
     def __call__(self, backend: Backend, tile: Tile) -> Sums:
-        return backend.moments(tile, self.decoding)
+        return backend.moments(tile, self.decoding, self.chunk)
 
 
 def moments_of(pixels: Spectra) -> Moments:
@@ -141,11 +148,13 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     if cube.n_pixels < bands.sum():
         return _from_rows(pixels, bands, choose, eps)
     sample = probe(pixels, bands)
-    centre, unit = _frame(sample)
+    (centre, unit), chunk = _frame(sample), _chunk(cube.n_pixels, cube.n_bands)
     good = bands & ~np.isnan(sample).all(axis=0) if choose and len(sample) else bands
-    census, sums, products = pixels.reduce(_Summation(pixels.decoding(good, centre, unit)))
+    census, sums, products = pixels.reduce(_Summation(pixels.decoding(good, centre, unit), chunk))
     if choose and (good != (good := judge_bands(cube, bands, census[:-1]))).any():
-        census, sums, products = pixels.reduce(_Summation(pixels.decoding(good, centre, unit)))
+        census, sums, products = pixels.reduce(
+            _Summation(pixels.decoding(good, centre, unit), chunk)
+        )
     upper = np.triu(products if good.all() else products[np.ix_(good, good)])
     if not np.isfinite(upper).all():
         raise InputError(
@@ -155,7 +164,19 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     count = cube.n_pixels - int(census[-1])
     drift = sums[good] / max(count, 1)
     scatter = (upper + np.triu(upper, 1).T - np.outer(drift, drift) * count) * unit**2
-    return Moments(good, count, int(census[-1]), centre[good] + drift * unit, eps, scatter)
+    sum_eps = eps * max(1, _ROUNDING_GROWTH * min(chunk, count) / np.sqrt(count or 1))
+    mean = centre[good] + drift * unit
+    return Moments(good, count, int(census[-1]), mean, eps, sum_eps, scatter)
+
+
+def _chunk(n_pixels: int, n_bands: int) -> int:
+    """How many pixels to sum before moving to float64.
+
+    The chunks' errors cancel as they add up, so a small cube needs shorter ones. With many bands
+    they stay long enough to be worth the move.
+    """
+    balanced = max(np.sqrt(n_pixels) / _ROUNDING_GROWTH, n_bands / 2, 32)
+    return min(CHUNK, 2 ** int(np.log2(balanced)))
 
 
 def _frame(sample: np.ndarray) -> tuple[np.ndarray, float]:
@@ -179,4 +200,5 @@ def _from_rows(pixels: Spectra, bands: np.ndarray, choose: bool, eps: float) -> 
     rows -= centre
     drift = rows.sum(axis=0) / max(len(rows), 1)
     rows -= drift
-    return Moments(good, len(rows), cube.n_pixels - len(rows), centre + drift, eps, rows=rows)
+    count = len(rows)
+    return Moments(good, count, cube.n_pixels - count, centre + drift, eps, _EPS, rows=rows)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucube import io
-from gpucube.backends import on_device
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
@@ -39,6 +38,12 @@ def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = 
     ]
 
 
+def check_destination(pixels: Spectra, out: Any, overwrite: bool) -> None:
+    """Refuse a file now, rather than after a long fit."""
+    if _is_path(out):
+        output.check_free(output.files_of(Path(out)), pixels.cube, overwrite)
+
+
 def _is_path(out: Any) -> bool:
     return isinstance(out, str | os.PathLike)
 
@@ -53,8 +58,9 @@ def _target(pixels: Spectra, result: Result, overwrite: bool, files: ExitStack) 
     if out is None:
         return (np if cube.device_array is None else pixels.backend.xp).empty(shape, pixels.real)
     if not (isinstance(out, np.ndarray) or pixels.backend.owns(out)):
-        kinds = "a path or a NumPy array" if on_device(out) else "a path or an array"
-        raise InputError(f"out must be {kinds} on this backend, not {type(out).__name__}.")
+        raise InputError(
+            f"out must be a path or an array of NumPy or this backend, not {type(out)}."
+        )
     if out.shape != shape or out.dtype.kind != "f":
         raise InputError(
             f"out must be a floating-point array of shape {shape}, not {out.dtype} {out.shape}."

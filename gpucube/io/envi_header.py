@@ -1,10 +1,12 @@
 """The text of an ENVI header, to and from typed values."""
 
 import re
+import string
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 
@@ -25,7 +27,7 @@ class Header:
         text = re.sub(r"(?m)^[^={}\n]*=|\{[^{}]*\}", _lower_if_key, text)
         with tempfile.TemporaryDirectory() as folder:
             tidy = Path(folder, "header")
-            tidy.write_text(text, "ascii", errors="backslashreplace")
+            tidy.write_text(quote(text, safe=string.printable.replace("%", "")), "ascii")
             try:
                 entries = envi.read_envi_header(str(tidy))
             except envi.EnviException as error:
@@ -38,7 +40,7 @@ class Header:
         if key not in self._entries:
             return None
         value = self._entries[key]
-        return [_unescaped(word) for word in (value if isinstance(value, list) else [value])]
+        return [unquote(word) for word in (value if isinstance(value, list) else [value])]
 
     def text(self, key: str) -> str | None:
         words = self.words(key)
@@ -73,15 +75,6 @@ class Header:
 
 def _lower_if_key(match: re.Match[str]) -> str:
     return match[0] if match[0].startswith("{") else match[0].lower()
-
-
-def _unescaped(word: str) -> str:
-    return re.sub(r"\\(?:x(\w{2})|u(\w{4}))", _character, word)
-
-
-def _character(match: re.Match[str]) -> str:
-    digits = match[1] or match[2]
-    return chr(int(digits, 16)) if re.fullmatch("[0-9a-f]+", digits) else match[0]
 
 
 def format_header(entries: Mapping[str, Any]) -> str:

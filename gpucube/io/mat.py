@@ -28,7 +28,7 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
     array = _parsed(scipy.io.loadmat, path, variable_names=[name])[name]
     if array.ndim == 2 and grid and math.prod(grid) in array.shape:
         array, band_axis = _as_image(path, array, grid, band_axis), -1
-    cube = Cube(array, band_axis=-1 if band_axis is None else band_axis, paths=[path])
+    cube = Cube(array, band_axis=-1 if band_axis is None else band_axis, paths=[path.absolute()])
     axes = [small[name].ravel() for name in axis_names if small[name].size == cube.n_bands]
     return Cube(cube, wavelengths=axes[0] if len(axes) == 1 else None)
 

@@ -22,6 +22,30 @@ _SPIKE_SHARE = 0.3  # of the pixel's squared distance from the mean
 _SPIKE_FLANK = 0.25  # of its height, in the lower of the two neighbouring bands
 
 
+def failed_tests(
+    pixels: Spectra, through_origin: Subspace, noise: Noise, picks: np.ndarray, any_dark: bool
+) -> list[Mapping]:
+    """The tests that some picked pixel fails. `any_dark` says that another pixel is dead."""
+    dark, moments = Dark.of(pixels, through_origin, noise), through_origin.moments
+    failed: list[Mapping] = [dark] if any_dark or pixels.apply(dark, picks).any() else []
+    if len(moments.mean) >= _ENOUGH_BANDS:
+        spiked = Spiked.of(pixels, moments)
+        if pixels.apply(spiked, picks).any():
+            failed.append(spiked)
+    return failed
+
+
+def dark_radius(through_origin: Subspace, noise: Noise) -> float:
+    """How far from the origin the scene's noise can put a dead pixel's point."""
+    spread = np.sqrt(_chi_squared(len(through_origin.axes)) * noise.variance)
+    return float(min(spread / through_origin.unit, _DARKEST_MATERIAL))
+
+
+def _chi_squared(n_axes: int) -> float:
+    """Laurent and Massart's bound on the squared norm of unit noise."""
+    return n_axes + 2 * (n_axes * _SURPRISE) ** 0.5 + 2 * _SURPRISE
+
+
 @dataclass(frozen=True)
 class Dark(Mapping):
     """1 for a pixel that has no more in the signal subspace than noise would put there."""
@@ -35,13 +59,12 @@ class Dark(Mapping):
     @classmethod
     def of(cls, pixels: Spectra, through_origin: Subspace, noise: Noise) -> "Dark":
         n_axes, n_bands = through_origin.axes.shape
-        chi_squared = n_axes + 2 * np.sqrt(n_axes * _SURPRISE) + 2 * _SURPRISE
-        bound = min(chi_squared * noise.variance / through_origin.unit**2, _DARKEST_MATERIAL**2)
-        n_outside = n_bands - n_axes
-        own_factor = chi_squared / n_outside if n_outside >= _ENOUGH_BANDS else 0.0
+        n_outside, own_factor = n_bands - n_axes, 0.0
+        if n_outside >= _ENOUGH_BANDS:
+            own_factor = min(_chi_squared(n_axes), n_bands) / n_outside
         projection = through_origin.projection(pixels)
         split = WithResidual.of(projection, projection.decoding, through_origin.full_axes)
-        return cls(split, float(bound), float(min(own_factor, 1 + n_axes / max(n_outside, 1))))
+        return cls(split, dark_radius(through_origin, noise) ** 2, own_factor)
 
     def memory(self, backend: Backend) -> Memory:
         return self.split.memory(backend).plus(Memory(32))
@@ -67,8 +90,6 @@ class Spiked(Mapping):
     def of(cls, pixels: Spectra, moments: Moments) -> "Spiked":
         good, unit = moments.good_bands, np.sqrt(moments.variances.sum()) or 1.0
         limits = _SPIKE_DEVIATIONS * np.sqrt(moments.variances) / unit
-        if len(limits) < _ENOUGH_BANDS:
-            limits[:] = np.inf
         decoding = pixels.decoding(good, widened(moments.mean, good, 0.0), unit)
         return cls(decoding, np.flatnonzero(good), limits.astype(pixels.real))
 

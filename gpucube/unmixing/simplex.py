@@ -70,7 +70,18 @@ def vertex_components(
 
 def brightest(points: Pixels) -> Corners:
     """One endmember makes no simplex: on a line, take the point farthest from the origin."""
-    return Geometry.affine(np.ones((1, 1)), np.zeros(1), 1.0).farthest(points, np.eye(1, 2))
+    return _farthest_along(points, np.ones(1), np.zeros(1))
+
+
+def all_ahead(points: Pixels, direction: np.ndarray) -> bool:
+    """Whether no point lies behind the origin, seen along a direction."""
+    one_end = _farthest_along(points, direction, 0 * direction).points[0]
+    other_end = _farthest_along(points, direction, one_end).points[0]
+    return min(one_end @ direction, other_end @ direction) >= 0
+
+
+def _farthest_along(points: Pixels, direction: np.ndarray, start: np.ndarray) -> Corners:
+    return Geometry.affine(direction[None], start, 1.0).farthest(points, np.eye(1, 2))
 
 
 def largest_simplex(points: Pixels, geometry: Geometry, runs: Corners) -> Corners:
@@ -108,6 +119,11 @@ def neighbourhood_means(points: Pixels, centres: np.ndarray, radii: np.ndarray) 
     step = _Neighbours(np.ascontiguousarray(centres, points.real), radii.astype(points.real))
     (sums,) = points.reduce(step)
     return centres + sums[:, :-1] / sums[:, -1:]
+
+
+def count_near_origin(points: Pixels, radius: float) -> int:
+    step = _Neighbours(np.zeros((1, points.width), points.real), np.full(1, radius, points.real))
+    return int(points.reduce(step)[0][0, -1])
 
 
 def largest_norm(points: Pixels) -> float:

@@ -60,7 +60,7 @@ class Noise:
         power = moments.variances.sum() + moments.mean @ moments.mean
         left = moments.variances.sum() - leading.sum()
         if p == n_bands or left <= moments.rounding() * np.sqrt(n_bands):
-            return cls(np.inf, 0.0, moments.rounding())
+            return cls(np.inf, 0.0, float(moments.rounding()))
         signal, variance = power - left - p / n_bands * power, left / (n_bands - p)
         snr = 10 * np.log10(signal / left) if signal > 0 else -np.inf
         return cls(float(snr), variance, noise_edge(variance, n_bands, moments.count))

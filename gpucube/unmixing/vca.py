@@ -10,11 +10,10 @@ from gpucube.decomposition.rank import rank_from
 from gpucube.engine.estimator import Transformer, check_choice, check_enough, is_count
 from gpucube.engine.moments import Moments, measure, moments_of
 from gpucube.engine.pixels import Pixels, Spectra
-from gpucube.engine.steps import Total
+from gpucube.engine.steps import Mapping, Total
 from gpucube.errors import InputError
-from gpucube.unmixing import simplex
+from gpucube.unmixing import screening, simplex
 from gpucube.unmixing.nnls import NNLS, Residual, unmixing
-from gpucube.unmixing.screening import Dark, Spiked
 from gpucube.unmixing.simplex import Corners, Geometry
 from gpucube.unmixing.subspace import Noise, Subspace
 
@@ -120,16 +119,18 @@ def _through_origin(moments: Moments, axes: np.ndarray) -> Subspace:
 def _classic(pixels: Spectra, moments: Moments, p: int, random: np.random.RandomState) -> _Found:
     variances, axes = moments.axes(p)
     noise = Noise.of(moments, variances)
+    geometry = None
     if p == 1 or (noise.snr > 15 + 10 * np.log10(p) and moments.mean.any()):
         subspace = _through_origin(moments, moments.about_origin().axes(p)[1])
         points = pixels.derive(subspace.projection(pixels))
-        geometry = Geometry.projective(subspace.mean)
-    else:
+        if p == 1:
+            return _Found(simplex.brightest(points), subspace, noise)
+        if simplex.all_ahead(points, subspace.mean):  # the paper assumes it; negative data break it
+            geometry = Geometry.projective(subspace.mean)
+    if geometry is None:
         subspace = Subspace.of(moments, moments.mean, axes[:-1])
         points = pixels.derive(subspace.projection(pixels))
         geometry = Geometry.affine(np.eye(p - 1), subspace.mean, simplex.largest_norm(points))
-    if p == 1:
-        return _Found(simplex.brightest(points), subspace, noise)
     numbers, corners = simplex.vertex_components(points, geometry, random, 1)
     return _Found(Corners(numbers[0], corners[0]), subspace, noise)
 
@@ -141,8 +142,7 @@ def _screened(
     for remaining in range(_SCREENINGS, -1, -1):
         p = wanted or rank_from(moments)
         search = _Search(pixels, moments, p, random)
-        tests = Dark.of(pixels, search.cone, search.noise), Spiked.of(pixels, moments)
-        failed = [test for test in tests if remaining and pixels.apply(test, search.picks).any()]
+        failed = search.failed_tests(pixels) if remaining else []
         if not failed:
             break
         for test in failed:
@@ -188,9 +188,13 @@ class _Search:
         # Rays from the origin meet the mean's hyperplane only if the data lie to one side of it.
         return [affine, Geometry.projective(mean)] if mean @ mean > 0.05 else [affine]
 
-    @property
-    def picks(self) -> np.ndarray:
-        return np.concatenate([corners.numbers for corners in self.candidates])
+    def failed_tests(self, pixels: Spectra) -> list[Mapping]:
+        any_dark = False
+        if self.subspace is self.cone:  # dead pixels could join a dark material's average
+            radius = screening.dark_radius(self.cone, self.noise)
+            any_dark = simplex.count_near_origin(self.points, radius) > 0
+        picks = np.concatenate([corners.numbers for corners in self.candidates])
+        return screening.failed_tests(pixels, self.cone, self.noise, picks, any_dark)
 
     def finish(self) -> _Found:
         averaged = [self._averaged(corners) for corners in self.candidates]

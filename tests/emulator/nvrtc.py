@@ -24,7 +24,7 @@ def compile_log(code, options, names, architecture):
     uncached = compiler._get_arch_for_options_for_nvrtc.__wrapped__
     log, options = io.StringIO(), (*options, "--ptxas-options=-v")
     with (
-        mock.patch.object(compiler, "_get_arch", lambda: architecture),
+        mock.patch.object(compiler, "_get_arch", return_value=architecture),
         mock.patch.object(compiler, "_get_arch_for_options_for_nvrtc", uncached),
         mock.patch.object(compiler, "function", mock.Mock(Module=lambda: module)),
         mock.patch.dict(os.environ, CUPY_CACHE_IN_MEMORY="1", CUDA_CACHE_DISABLE="1"),

@@ -16,14 +16,14 @@ def census(tile: Tile, decoding: Decoding) -> Any:
     return _census(tile, decoding)[0]
 
 
-def moments(tile: Tile, decoding: Decoding) -> Sums:
+def moments(tile: Tile, decoding: Decoding, chunk: int) -> Sums:
     n_pixels, n_bands = tile.values.shape
     counts, usable = _census(tile, decoding)
     across = blocks_for(n_bands, _SIDE)
     n_squares, pitch = across * (across + 1) // 2, across * _SIDE
     n_slices = min(blocks_for(n_pixels, CHUNK), blocks_for(_ENOUGH_BLOCKS, n_squares))
     partials = cupy.zeros((n_slices, pitch + 1, pitch), np.float64)
-    arguments = *tile_arguments(tile, decoding), usable, pitch, partials
+    arguments = *tile_arguments(tile, decoding), usable, chunk, pitch, partials
     grid = n_squares, n_slices
     launch("moments.sum_products", (tile.values.dtype,), grid, *arguments, block=_SIDE)
     total = partials.sum(axis=0)

@@ -21,9 +21,9 @@ def nnls(points: Any, problem: LeastSquares, out: Any) -> None:
     if problem.table is None:
         out[:, 0] = UNSOLVED
     else:
-        arguments = *sizes, problem.table, *ending, np.finfo(real).eps, out
+        pivoting = *sizes, problem.table, *ending, np.finfo(real).eps, out
         template = real, blocks_for(n_unknowns, 4)
-        launch("nnls.pivot", template, (blocks_for(n_points, BLOCK),), *arguments)
+        launch("nnls.pivot", template, (blocks_for(n_points, BLOCK),), *pivoting)
     # Launched even after the table: asking whether it left anything would wait for the device.
     n_blocks, work = blocks_for(n_points, _WARPS * _SHARE), _block_bytes(problem)
     spill = None if work <= _SHARED_BYTES else cupy.empty(n_blocks * work // 8, np.float64)

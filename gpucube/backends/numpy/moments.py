@@ -7,25 +7,25 @@ import numpy as np
 from gpucube.backends.numpy.blas import syrk, syrk_address
 from gpucube.backends.numpy.decode import arguments, is_valid, scaled, scratch, shifted
 from gpucube.backends.numpy.simd import LANES, bits, compiled, inlined, load, splat, store, where
-from gpucube.backends.protocol import CHUNK, Decoding, Memory, Sums, Tile
+from gpucube.backends.protocol import Decoding, Memory, Sums, Tile
 
 
 def census(tile: Tile, decoding: Decoding) -> np.ndarray:
-    return _sums(tile, decoding, 0).census
+    return _sums(tile, decoding, 64, 0).census
 
 
-def moments(tile: Tile, decoding: Decoding) -> Sums:
-    return _sums(tile, decoding, tile.values.shape[1])
+def moments(tile: Tile, decoding: Decoding, chunk: int) -> Sums:
+    return _sums(tile, decoding, chunk, tile.values.shape[1])
 
 
 def memory(n_bands: int, real: np.dtype) -> Memory:
     return Memory((n_bands + LANES) * real.itemsize, n_bands**2 * (16 + real.itemsize))
 
 
-def _sums(tile: Tile, decoding: Decoding, n_products: int) -> Sums:
+def _sums(tile: Tile, decoding: Decoding, chunk: int, n_products: int) -> Sums:
     (n_pixels, n_bands), real = tile.values.shape, decoding.gain.dtype
     sums = Sums(np.zeros(n_bands + 1, np.int64), np.zeros(n_bands), np.zeros((n_products,) * 2))
-    block, tallies = scratch(min(n_pixels, CHUNK), n_bands, real), scratch(2, n_bands, real)
+    block, tallies = scratch(min(n_pixels, chunk), n_bands, real), scratch(2, n_bands, real)
     products = np.empty((n_products,) * 2, real)
     _add_chunks(*arguments(tile, decoding), block, tallies, products, syrk_address(real), *sums)
     return sums
@@ -60,8 +60,8 @@ def _add_chunks(
 ) -> None:
     n_pixels, n_bands = values.shape
     present, chunk_sums, pitch = tallies[0], tallies[1], block.shape[1]
-    for first in range(0, n_pixels, CHUNK):
-        size, n_rows = min(CHUNK, n_pixels - first), 0
+    for first in range(0, n_pixels, len(block)):
+        size, n_rows = min(len(block), n_pixels - first), 0
         for pixel in range(first, first + size):
             if is_valid(valid, pixel) and _fill_row(values, pixel, coding, block, n_rows, present):
                 for band in range(0, pitch, LANES):

@@ -167,7 +167,7 @@ def convert(typing: Any, vector: Any, like: Any) -> Any:
         if source == target:
             return args[0]
         if isinstance(source, types.Integer):
-            cast = builder.sitofp if source.signed else builder.uitofp
+            cast = builder.sitofp if vector.element.signed else builder.uitofp
         else:
             cast = builder.fpext if source.bitwidth < target.bitwidth else builder.fptrunc
         return cast(args[0], context.get_value_type(Vector(target)))
@@ -254,18 +254,19 @@ def transpose(
     """Copy a 16 x 16 square, rows to columns."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def row(array_type: Any, array: Any, first: Any, step: Any, index: int) -> Any:
+        def row(array_type: Any, square: Any, index: int) -> Any:
+            array, first, step = square
             offset = builder.add(first, builder.mul(step, step.type(index)))
             return _vector_address(context, builder, array_type, array, offset)
 
-        rows = [builder.load(row(source, *args[:3], i), align=1) for i in range(LANES)]
+        rows = [builder.load(row(source, args[:3], i), align=1) for i in range(LANES)]
         half = LANES // 2
         zips = [_constant(h + i // 2 + LANES * (i % 2) for i in range(LANES)) for h in (0, half)]
         for _ in range(4):  # four perfect shuffles swap the four row bits with the column bits
             pairs = zip(rows[:half], rows[half:], strict=True)
             rows = [builder.shuffle_vector(a, b, lanes) for a, b in pairs for lanes in zips]
         for i, values in enumerate(rows):
-            builder.store(values, row(target, *args[3:], i), align=1)
+            builder.store(values, row(target, args[3:], i), align=1)
 
     index = types.intp
     return types.void(source, index, index, target, index, index), generate

@@ -1,0 +1,198 @@
+"""The contract of each operation, held to plain float64 NumPy on every backend."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.optimize
+
+from gpucube import backends
+from gpucube.backends import to_host
+from gpucube.backends.host.least_squares import reduce_problem
+from gpucube.backends.protocol import Decoding, Tile, padded, real_dtype, shift_dtype
+from gpucube.engine.steps import uploaded
+from tests.emulator import settings
+from tests.support import assert_close
+
+# Sizes on both sides of a vector, a warp, a square of products and a chunk.
+TILES = [
+    ("f4", 1, 1),
+    ("f4", 1061, 19),
+    ("f4", 130, 97),
+    ("f8", 77, 64),
+    ("u2", 45, 160),
+    ("i4", 33, 33),
+]
+
+
+@pytest.fixture
+def ops(every_mode):
+    with backends.select(every_mode, 1) as chosen:
+        yield chosen
+
+
+def make_tile(ops, dtype, n_pixels, n_bands):
+    """Return a tile with every kind of missing value, its decoding, and what it stands for."""
+    rng, dtype = np.random.default_rng(n_pixels), np.dtype(dtype)
+    base = 2_000_000_000 if dtype.kind != "f" and dtype.itemsize > 2 else 50
+    base = -base if dtype.kind == "i" else base
+    values = (base + rng.uniform(-40, 40, (n_pixels, n_bands))).astype(dtype)
+    valid, absent = rng.random(n_pixels) > 0.1, rng.random(values.shape) < 0.1 / n_bands
+    gain = rng.uniform(0.5, 2, n_bands)
+    valid[0], absent[0] = True, False
+    if n_bands > 3:
+        gain[[0, n_bands // 2]], absent[:, 0] = 0, True
+    values[absent] = rng.choice([111, np.nan, np.inf] if dtype.kind == "f" else [111], absent.sum())
+    real, wide = real_dtype(dtype), shift_dtype(dtype)
+    shift, offset = base + rng.integers(-3, 3, n_bands), rng.normal(size=n_bands)
+    coding = Decoding(shift.astype(wide), gain.astype(real), offset.astype(real), wide.type(111))
+    meaning = (np.where(absent, np.nan, values) - shift) * coding.gain + coding.offset
+    meaning = np.where(gain == 0, 0, meaning)
+    meaning[np.isnan(meaning).any(axis=1) | ~valid] = np.nan
+    tile = Tile(ops.xp.asarray(values), ops.xp.asarray(valid), 0)
+    return tile, uploaded(coding, ops), meaning, absent | ~valid[:, None]
+
+
+def tolerance(dtype):
+    return 1e-13 if np.dtype(dtype) == np.float64 else 3e-6
+
+
+def check_moments(ops, case):
+    tile, decoding, meaning, absent = make_tile(ops, *case)
+    usable = meaning[~np.isnan(meaning[:, 0])]
+    census, sums, products = map(to_host, ops.moments(tile, decoding, 256))
+    assert census.tolist() == [*absent.sum(axis=0), len(meaning) - len(usable)]
+    assert to_host(ops.census(tile, decoding)).tolist() == census.tolist()
+    assert_close(sums, usable.sum(axis=0), 10 * tolerance(case[0]))
+    assert_close(np.triu(products), np.triu(usable.T @ usable), tolerance(case[0]))
+
+
+def check_projection(ops, case, width):
+    tile, decoding, meaning, _ = make_tile(ops, *case)
+    real, asarray = decoding.gain.dtype, ops.xp.asarray
+    weights = np.random.default_rng(0).normal(size=(case[2], width)) / case[2]
+    out, norms = ops.xp.empty((len(meaning), width), real), ops.xp.empty(len(meaning), real)
+    ops.project(tile, decoding, asarray(padded(weights, real)), out)
+    assert_close(to_host(out), meaning @ weights, tolerance(real))
+    ops.residual_norms(tile, decoding, out, asarray(padded(weights.T, real)), norms)
+    expected = np.linalg.norm(meaning - meaning @ weights @ weights.T, axis=1)
+    assert_close(to_host(norms), expected, 10 * tolerance(real))
+
+
+@pytest.mark.parametrize("case", TILES, ids=str)
+def test_moments(ops, case):
+    check_moments(ops, case)
+
+
+@pytest.mark.parametrize(
+    ("case", "width"), list(zip(TILES, [1, 7, 12, 35, 16, 3], strict=True)), ids=str
+)
+def test_projection_and_residual(ops, case, width):
+    check_projection(ops, case, width)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u4", "u8", "i8"])
+def test_the_other_stored_dtypes(backend, dtype):
+    with backends.select(backend, 1) as ops:
+        check_moments(ops, (dtype, 40, 21))
+        check_projection(ops, (dtype, 40, 21), 3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n_points", "width", "n_forms"), [("f4", 4500, 3, 18), ("f8", 5, 35, 2)]
+)
+def test_extremes_and_ball_sums(ops, dtype, n_points, width, n_forms):
+    rng, asarray = np.random.default_rng(0), ops.xp.asarray
+    points = rng.integers(-4, 5, (n_points, width)).astype(dtype)  # exact, and with many ties
+    points[:, 0] = rng.choice([-2, 0, 1, 4], n_points)
+    points[1::7], points[0, 0] = np.nan, 1
+    forms, divisor = rng.integers(-3, 4, (width + 1, n_forms)), np.eye(width + 1, dtype=dtype)[0]
+    maxima, rows = ops.extremes(asarray(points), asarray(padded(forms, dtype)), asarray(divisor))
+    weights = np.where(points[:, :1] == 0, np.nan, points[:, :1])
+    scores = np.abs((points @ forms[:-1] + forms[-1]) / weights)
+    assert to_host(rows)[:n_forms].tolist() == np.nanargmax(scores, axis=0).tolist()
+    assert to_host(maxima)[:n_forms].tolist() == np.nanmax(scores, axis=0).tolist()
+
+    centres = points[~np.isnan(points[:, 0])][:n_forms]
+    radii = (np.arange(n_forms) % 4).astype(dtype)
+    sums = to_host(ops.ball_sums(asarray(points), asarray(centres), asarray(radii)))
+    for found, centre, radius in zip(sums, centres, radii, strict=True):
+        near = (points - centre)[((points - centre) ** 2).sum(axis=1) <= radius**2]
+        assert found.tolist() == [*near.sum(axis=0), len(near)]
+
+
+def test_extremes_of_no_valid_point(ops):
+    forms, divisor = padded(np.ones((3, 1)), "f4"), np.ones(3, "f4")
+    maxima, rows = ops.extremes(
+        *map(ops.xp.asarray, (np.full((9, 2), np.nan, "f4"), forms, divisor))
+    )
+    assert (to_host(maxima)[0], to_host(rows)[0]) == (-1, 0)
+
+
+def best_on_simplex(spectra, pixel):
+    """Try every support."""
+    best = np.inf, None
+    for size in range(1, len(spectra) + 1):
+        for first, *others in itertools.combinations(range(len(spectra)), size):
+            amounts = np.zeros(len(spectra))
+            amounts[others] = np.linalg.lstsq(
+                (spectra[others] - spectra[first]).T, pixel - spectra[first], None
+            )[0]
+            amounts[first] = 1 - amounts.sum()
+            if (amounts >= 0).all():
+                best = min(
+                    best, (np.linalg.norm(pixel - amounts @ spectra), amounts), key=lambda b: b[0]
+                )
+    return best[1]
+
+
+def solve(ops, spectra, pixels, sum_to_one, dtype, change=lambda problem: problem):
+    origin, weights, problem = reduce_problem(spectra, sum_to_one, np.dtype(dtype))
+    points = ops.xp.asarray(((pixels - origin) @ weights).astype(dtype))
+    out = ops.xp.empty((len(pixels), len(spectra)), dtype)
+    ops.nnls(points, uploaded(change(problem), ops), out)
+    return to_host(out)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n_spectra"), [("f4", 1), ("f4", 5), ("f8", 10), ("f4", 14), ("f8", 40)]
+)
+def test_nnls_matches_scipy(ops, dtype, n_spectra):
+    rng = np.random.default_rng(n_spectra)
+    spectra = rng.random((n_spectra, 50)) * rng.uniform(0.1, 10, (n_spectra, 1))
+    pixels = rng.normal(0.3, 1, (300 if n_spectra <= 10 else 12, n_spectra)) @ spectra
+    expected = np.array([scipy.optimize.nnls(spectra.T, pixel)[0] for pixel in pixels])
+    pixels[3] = expected[3] = np.nan
+    assert_close(
+        solve(ops, spectra, pixels, False, dtype), expected, 1e-10 if dtype == "f8" else 2e-5
+    )
+
+
+@pytest.mark.parametrize("table", ["sound", "none", "cycling"])
+def test_sum_to_one_matches_enumeration(ops, table):
+    def change(problem):
+        tables = {"sound": problem.table, "none": None, "cycling": -np.abs(problem.table) * 0}
+        tables["cycling"][:, 0, :5] = -1  # never feasible, so the active set must take over
+        return type(problem)(**vars(problem) | {"table": tables[table]})
+
+    rng = np.random.default_rng(0)
+    spectra = rng.random((5, 8))
+    pixels = np.vstack([spectra, rng.normal(0.2, 0.4, (30, 5)) @ spectra])
+    expected = [best_on_simplex(spectra, pixel) for pixel in pixels]
+    assert_close(solve(ops, spectra, pixels, True, "f8", change), expected, 1e-10)
+
+
+def test_offsets_past_two_to_the_31(cupy, monkeypatch):
+    monkeypatch.setattr(settings, "only_last_block", True)
+    n_pixels, n_bands = 8_500_000, 256
+    values, last = cupy.empty((n_pixels, n_bands), "u1"), np.arange(n_bands, dtype="u1")
+    values[-1] = cupy.asarray(last)
+    ones = np.ones(n_bands, "f4")
+    with backends.select("cupy", 1) as ops:
+        decoding = uploaded(Decoding(0 * ones, ones, 0 * ones, np.float32(np.nan)), ops)
+        out, tile = cupy.empty((n_pixels, 1), "f4"), Tile(values, None, 0)
+        ops.project(tile, decoding, cupy.asarray(padded(ones[:, None], "f4")), out)
+        assert out[-1].get() == last.sum(dtype=int)
+        norms = cupy.empty(n_pixels, "f4")
+        ops.residual_norms(tile, decoding, out, cupy.zeros((1, n_bands), "f4"), norms)
+        assert_close(norms[-1].get(), np.linalg.norm(last.astype(float)))

@@ -1,0 +1,99 @@
+"""Choosing a backend, and leaving the process as it was found."""
+
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import threadpoolctl
+
+import gpucube
+from gpucube.backends.threads import single_threaded_blas, thread_count
+from tests import support
+
+X = support.mixture(300, 20, 3, 30)[0]
+
+
+def python(code):
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, cwd=support.ROOT
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+def test_auto_takes_the_gpu_unless_the_environment_says_otherwise(cupy, monkeypatch):
+    assert gpucube.PCA(2).fit(X).backend_ == "numpy"
+    assert gpucube.PCA(2, backend="cupy").fit(X).backend_ == "cupy"
+    monkeypatch.delenv("GPUCUBE_BACKEND")
+    assert gpucube.PCA(2).fit(X).backend_ == "cupy"
+    monkeypatch.setenv("GPUCUBE_BACKEND", "gpu")
+    with pytest.raises(gpucube.InputError, match="GPUCUBE_BACKEND must be one of"):
+        gpucube.PCA(2).fit(X)
+
+
+def test_without_cupy_auto_is_silent_and_a_named_backend_is_an_error():
+    printed = python("""
+import os, sys, numpy, gpucube
+del os.environ["GPUCUBE_BACKEND"]
+sys.modules["cupy"] = None
+assert gpucube.PCA(1).fit(numpy.eye(3)).backend_ == "numpy"
+try:
+    gpucube.PCA(1, backend="cupy").fit(numpy.eye(3))
+except gpucube.BackendError as error:
+    print(error)
+""")
+    assert printed.count("\n") == 1
+    assert '"cuda12" or "cuda13"' in printed
+
+
+def test_importing_loads_nothing_heavy():
+    heavy = "{'numpy', 'numba', 'sklearn', 'cupy'}"
+    assert python(f"import sys, gpucube; print({heavy} & set(sys.modules))") == "set()\n"
+
+
+def test_backends_that_cannot_serve_say_so(cupy):
+    with pytest.raises(gpucube.BackendError, match='"cupy"'):
+        gpucube.PCA(2, backend="cuml").fit(X)
+    with pytest.raises(gpucube.BackendError, match=r"array\.get\(\)"):
+        gpucube.PCA(2, backend="numpy").fit(cupy.asarray(X))
+
+
+def test_thread_count(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3,1")
+    assert [thread_count(n) for n in (None, 5, -1, -2, -99)] == [3, 5, 8, 7, 1]
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert thread_count(None) == 8
+    with pytest.raises(gpucube.InputError, match="n_jobs"):
+        thread_count(0)
+
+
+def blas_threads():
+    return {
+        lib["num_threads"] for lib in threadpoolctl.threadpool_info() if lib["user_api"] == "blas"
+    }
+
+
+def test_overlapping_calls_restore_the_blas_threads():
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before, first, second = blas_threads(), single_threaded_blas(), single_threaded_blas()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert 1 in blas_threads()
+        second.__exit__(None, None, None)
+        assert blas_threads() == before
+
+
+def test_calls_from_several_threads_agree_and_leave_nothing_behind():
+    n_threads, state = threading.active_count(), np.random.get_state()[1].copy()  # noqa: NPY002
+    expected = gpucube.VCA(3, random_state=0).fit_transform(X)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(
+            pool.map(lambda _: gpucube.VCA(3, random_state=0).fit_transform(X), range(8))
+        )
+    gpucube.VCA(3).fit(X)
+    assert all(np.array_equal(result, expected) for result in results)
+    assert threading.active_count() == n_threads
+    assert np.array_equal(np.random.get_state()[1], state)  # noqa: NPY002

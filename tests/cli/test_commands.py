@@ -1,0 +1,199 @@
+import csv
+import json
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+import scipy.io
+
+import gpucube
+from gpucube.cli import main
+from gpucube.synthetic import match_spectra, scene
+from tests import support
+from tests.support import assert_close, write_envi
+
+CUBE = scene(30, 20, 3).cube
+
+
+@pytest.fixture(autouse=True)
+def _libraries():
+    needed = ("typer", "rich", "matplotlib", "spectral")
+    support.need(all(map(find_spec, needed)), f"the command line needs {', '.join(needed)}")
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def read(out):
+    with (out / "endmembers.csv").open(encoding="utf-8") as file:
+        rows = list(csv.reader(file))
+    endmembers = np.array([[float(cell or "nan") for cell in row[1:]] for row in rows[1:]]).T
+    abundances = np.asarray(gpucube.open(out / "abundances.hdr"))
+    return json.loads((out / "summary.json").read_text()), rows, endmembers, abundances
+
+
+def test_analyze_gives_what_the_library_gives(tmp_path, backend):
+    cube, out = CUBE.copy(), tmp_path / "new" / "out"
+    cube[0, :5] = -9999
+    extra = f"data ignore value = -9999\nbbl = {{0{', 1' * 19}}}\n"
+    header = write_envi(tmp_path / "a", cube, "bsq", extra=extra)
+    options = "--sum-to-one", "--backend", backend, "--memory-limit", "1MB", "--seed", 3
+    assert run("analyze", header, "--out", out, *options) == 0
+    summary, _, endmembers, abundances = read(out)
+    vca = gpucube.VCA(random_state=3).fit(header)
+    assert_close(endmembers, vca.endmembers_)
+    expected, residual = gpucube.NNLS(vca.endmembers_, sum_to_one=True).unmix(header)
+    assert_close(abundances, expected, 1e-4)
+    assert_close(gpucube.open(out / "residual.hdr")[..., 0], residual, 1e-4)
+    assert_close(
+        np.asarray(gpucube.open(out / "scores.hdr")), gpucube.PCA(3).fit_transform(header), 1e-3
+    )
+    assert (summary["backend"], summary["estimated_rank"], summary["settings"]["seed"]) == (
+        backend,
+        3,
+        3,
+    )
+    assert summary["left_out"] == {"bands": [0], "nodata_pixels": 5, "dead_or_spiked_pixels": 0}
+    page = (out / "report.html").read_text()
+    assert page.count('src="data:image/png') == len(re.findall("src=|href=", page)) == 4
+    assert not list(out.glob(".*"))
+
+
+def test_jasper_ridge_shows_its_four_materials_on_both_backends(tmp_path, cupy):
+    path, truth = (
+        support.data("jasper_ridge/jasperRidge2_R198.mat"),
+        support.reference_scene("jasper")[1],
+    )
+    for backend in ("numpy", "cupy"):
+        assert (
+            run(
+                "analyze",
+                path,
+                "--endmembers",
+                4,
+                "--backend",
+                backend,
+                "--out",
+                tmp_path / backend,
+            )
+            == 0
+        )
+    (_, _, endmembers, abundances), (_, _, *on_gpu) = (
+        read(tmp_path / "numpy"),
+        read(tmp_path / "cupy"),
+    )
+    assert_close(on_gpu[0], endmembers, 1e-4)
+    assert_close(on_gpu[1], abundances, 1e-3)
+    published = scipy.io.loadmat(path.with_name("Jasper_GT.mat"))["A"]
+    for found, expected in zip(match_spectra(endmembers, truth)[0], published, strict=True):
+        assert np.corrcoef(abundances[..., found].ravel("F"), expected)[0, 1] > 0.85
+
+
+@pytest.mark.parametrize("shape", [(900,), (1, 900), (3, 10, 30)])
+def test_line_scans_and_volumes(tmp_path, shape):
+    np.save(tmp_path / "a.npy", CUBE.reshape(*shape, 20))
+    assert run("analyze", tmp_path / "a.npy", "--out", tmp_path, "--bad-bands", "0-1, 7") == 0
+    summary, _, _, abundances = read(tmp_path)
+    assert (abundances.shape, summary["left_out"]["bands"]) == ((*shape, 3), [0, 1, 7])
+
+
+def test_a_line_scan_is_drawn_as_profiles_and_lines_break_at_gaps():
+    from gpucube.cli import figures
+
+    scan = gpucube.Cube(CUBE[:1, :, :2], band_names=["a", "b"])
+    assert [len(line.get_xdata()) for line in figures.maps(scan).axes[0].lines] == [30, 30]
+    assert figures.breaks(np.array([1, 2, 3, 4, 3.5, 4.5, 5.5, 6.5, 20, 21, 22, 23])).tolist() == [
+        4,
+        8,
+    ]
+    assert figures.breaks(np.geomspace(4000, 4, 50)).size == 0
+
+
+@pytest.mark.parametrize("value", [0, 5])
+def test_a_constant_cube(tmp_path, value):
+    np.save(tmp_path / "a.npy", np.full((6, 6, 4), value))
+    assert run("analyze", tmp_path / "a.npy", "--out", tmp_path) == 0
+    assert np.isfinite(read(tmp_path)[3]).all()
+
+
+def test_users_text_stays_text(tmp_path):
+    names = ", ".join(["=SUM(A1)", "<script>", *"abcdefghijklmnopqr"])
+    header = write_envi(tmp_path / "<script>", CUBE, extra=f"band names = {{{names}}}\n")
+    assert run("analyze", header, "--out", tmp_path / "names") == 0
+    assert [row[0] for row in read(tmp_path / "names")[1][1:3]] == ["'=SUM(A1)", "<script>"]
+    assert "<script>" not in (tmp_path / "names" / "report.html").read_text()
+    extra = f"wavelength units = $\\x{{<b>緑$\nwavelength = {{{str(list(range(20)))[1:-1]}}}\n"
+    assert (
+        run("analyze", write_envi(tmp_path / "b", CUBE, extra=extra), "--out", tmp_path / "units")
+        == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.hdr", "missing.hdr: No such file"),
+        (".", "is a folder"),
+        ("empty.npy", "No pixel is valid.*--nodata"),
+        ("a.npy --endmembers 21", "--endmembers 21 is more than"),
+        ("a.npy --endmembers many", "--endmembers"),
+        ("a.npy --components 30", "--components 30"),
+        ("a.npy --backend gpu", "auto, numpy, cupy"),
+        ("a.npy --memory-limit lots", "--memory-limit must be"),
+        ("a.npy --bad-bands 5-99", "0 to 19"),
+        ("a.npy --variable x", "leave --variable out"),
+        ("a.npy --out a.npy", "is a file"),
+        ("good_bands.npy", "good_bands.npy is not a whole"),
+    ],
+)
+def test_bad_input_gets_one_line(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (
+        np.save("a.npy", CUBE),
+        np.save("empty.npy", CUBE * np.nan),
+        (tmp_path / "good_bands.npy").touch(),
+    )
+    assert run("analyze", "--out", "out", *arguments.split()) != 0
+    assert re.fullmatch(f"Error: .*{message}.*\n", capsys.readouterr().err)
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_results_are_replaced_only_on_request_and_inputs_never(tmp_path, capsys):
+    np.save(tmp_path / "a.npy", CUBE)
+    command = "analyze", tmp_path / "a.npy", "--out", tmp_path
+    assert (run(*command), run(*command, "--endmembers", 2)) == (0, 1)
+    assert "--overwrite" in capsys.readouterr().err
+    assert run(*command, "--endmembers", 99, "--overwrite") == 1
+    assert read(tmp_path)[0]["n_endmembers"] == 3
+    assert run(*command, "--endmembers", 2, "--overwrite", "--progress") == 0
+    assert read(tmp_path)[3].shape == (30, 30, 2)
+    assert "Measuring the covariance" in capsys.readouterr().err
+    assert run("analyze", tmp_path / "scores.hdr", "--out", tmp_path, "--overwrite") == 1
+    assert "is the input" in capsys.readouterr().err
+
+
+def test_the_demo_finds_its_truth(tmp_path):
+    command = [sys.executable, "-m", "gpucube", "demo", "--out", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=support.ROOT)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert float(re.search(r"([\d.]+) at most", done.stdout)[1]) < 0.01
+
+
+def test_info(tmp_path, capsys):
+    extra = "wavelength = {9, 8, 7}\nwavelength units = nm\x1b[2J\nbbl = {0, 0, 1}\n"
+    assert run("info", write_envi(tmp_path / "a", CUBE[..., :3], extra=extra)) == 0
+    printed = capsys.readouterr().out
+    assert all(part in printed for part in ("30 x 30 x 3", "float32", "9 to 7 nm?[2J", "0-1"))
+
+
+def test_doctor_checks_every_operation_and_notices_a_wrong_one(cupy, capsys, monkeypatch):
+    assert run("doctor") == 0
+    assert capsys.readouterr().out.count("agrees with the CPU") == 9
+    wrong = staticmethod(lambda points, problem, out: out.fill(0.25))
+    monkeypatch.setattr("gpucube.backends.cupy.backend.CupyBackend.nnls", wrong)
+    assert run("doctor") == 1
+    assert re.search("nnls, by table +DIFFERS", capsys.readouterr().out)

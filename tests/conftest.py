@@ -1,0 +1,57 @@
+"""Puts the stand-in in CuPy's place where there is no GPU, so that every test runs anywhere."""
+
+import os
+import sys
+
+import pytest
+
+from tests import support
+from tests.emulator import cupy as stand_in
+from tests.emulator import settings
+
+if support.EMULATED:
+    sys.modules["cupy"] = stand_in
+os.environ["GPUCUBE_BACKEND"] = "numpy"
+
+
+@pytest.fixture
+def cupy():
+    if support.EMULATED:
+        support.need_emulator()
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture(params=["numpy", "cupy"])
+def backend(request):
+    if request.param == "cupy":
+        request.getfixturevalue("cupy")
+    return request.param
+
+
+@pytest.fixture
+def emulator(cupy):
+    """For tests that look inside the stand-in."""
+    if not support.EMULATED:
+        pytest.skip("looks inside the CuPy stand-in, and this machine has a real GPU")
+    return cupy
+
+
+MODES = {
+    "ascending": {},
+    "descending": {"order": 1, "guard_front": True, "poison": 0x7F},
+    "shuffled": {"order": 7},
+    "races": {"order": 3, "race_check": True},
+}
+
+
+@pytest.fixture(params=["numpy", *(MODES if support.EMULATED else ["cupy"])])
+def every_mode(request, monkeypatch):
+    """Like `backend`, but the emulator runs in each thread order and under its race check."""
+    if request.param == "numpy":
+        return "numpy"
+    request.getfixturevalue("cupy")
+    for name, value in MODES.get(request.param, {}).items():
+        monkeypatch.setattr(settings, name, value)
+    return "cupy"

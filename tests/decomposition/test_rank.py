@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import scipy.io
+
+import gpucube
+from gpucube import estimate_rank
+from gpucube.synthetic import scene
+from tests import support
+
+
+@pytest.mark.parametrize("snr_db", [25, 40, None])
+@pytest.mark.parametrize("n_materials", [1, 2, 4, 9, 15])
+def test_the_true_count_of_mixtures(n_materials, snr_db):
+    for seed, (n_pixels, n_bands) in enumerate([(5000, 60), (400, 120), (150, 900)]):
+        X = support.mixture(n_pixels, n_bands, n_materials, snr_db, seed)[0]
+        assert estimate_rank(X) == n_materials
+
+
+@pytest.mark.parametrize("kind", ["shaded", "coloured noise", "constant bands", "repeated rows"])
+def test_the_true_count_in_harder_scenes(backend, kind):
+    rng = np.random.default_rng(0)
+    clean = support.mixture(40 if kind == "repeated rows" else 3000, 60, 5)[0]
+    noise = rng.normal(size=clean.shape) * 0.005
+    X = {
+        "shaded": clean * rng.uniform(0.3, 1.2, (len(clean), 1)) + noise,
+        "coloured noise": clean + noise * np.linspace(0.3, 2, 60),
+        "constant bands": np.pad(clean + noise, ((0, 0), (70, 0))),
+        "repeated rows": (clean + noise)[[*range(40), 3]],
+    }[kind]
+    assert estimate_rank(X.astype("f4"), backend=backend) == 5
+
+
+def test_cubes_without_structure_hold_one_material():
+    assert estimate_rank(np.zeros((50, 8))) == 1
+    assert estimate_rank(np.ones((1, 8))) == 1
+    assert estimate_rank(np.random.default_rng(0).normal(size=(2000, 30))) == 1
+
+
+def test_real_scenes(backend):
+    assert 3 <= estimate_rank(support.reference_scene("samson")[0], backend=backend) <= 5
+    assert 4 <= estimate_rank(support.reference_scene("jasper")[0], backend=backend) <= 6
+    assert estimate_rank(np.load(support.data("mcr_als/carbs.npz"))["D"], backend=backend) == 3
+    assert 3 <= estimate_rank(support.raman_table("bladder"), backend=backend) <= 12
+    runs = scipy.io.loadmat(support.data("mcr_als/als2004dataset.MAT"))["MATRIX"]
+    assert estimate_rank(runs, backend=backend) == 4
+
+
+def hysime_by_regression(X):
+    noise = np.empty_like(X)
+    for band in range(X.shape[1]):
+        others = np.delete(X, band, axis=1)
+        noise[:, band] = X[:, band] - others @ np.linalg.lstsq(others, X[:, band], None)[0]
+    signal = (X - noise).T @ (X - noise) / len(X)
+    axes = np.linalg.svd(signal)[0]
+    noise_power = (noise**2).mean(axis=0) + signal.trace() / X.shape[1] / 1e5
+    return np.sum(((X @ axes) ** 2).mean(axis=0) > 2 * noise_power @ axes**2)
+
+
+@pytest.mark.parametrize("snr_db", [15, 25, 45])
+def test_hysime_matches_band_by_band_regression(backend, snr_db):
+    X = scene(40, 30, 7, snr_db).cube.reshape(-1, 30)
+    expected = hysime_by_regression(X.astype("f8"))
+    assert estimate_rank(X, "hysime", backend=backend) == expected
+    assert estimate_rank(X * np.float32(1e-20), "hysime", backend=backend) == expected
+
+
+def test_hysime_overcounts_samson_as_published():
+    assert estimate_rank(support.reference_scene("samson")[0], "hysime") == 43
+
+
+def test_hysime_needs_more_pixels_than_bands():
+    with pytest.raises(gpucube.InputError, match="more valid pixels"):
+        estimate_rank(np.eye(5, 9) + 1, "hysime")

@@ -1,0 +1,90 @@
+"""The gates that need the real CuPy, though no GPU. It runs in a process of its own."""
+
+import inspect
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from gpucube.backends.cupy import source
+from tests import support
+from tests.emulator import cupy as stand_in
+
+STORED = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
+REAL = STORED[-2:]
+SPECIALISATIONS = {
+    "moments.cu": {"census": [(t,) for t in STORED], "sum_products": [(t,) for t in STORED]},
+    "project.cu": {
+        "project": [(t, quads) for t in STORED for quads in (1, 2, 3, 4)],
+        "residual_norms": [(t,) for t in STORED],
+    },
+    "extremes.cu": {"extremes": [(t,) for t in REAL], "ball_sums": [(t,) for t in REAL]},
+    "nnls.cu": {
+        "pivot": [(t, quads) for t in REAL for quads in (1, 2, 3)],
+        "active_set": [(t,) for t in REAL],
+    },
+}
+
+
+def in_real_cupy(arguments, request):
+    support.need(support.REAL_CUPY, "needs CuPy with NVRTC, but no GPU")
+    command = [sys.executable, "-P", *arguments]  # -P keeps the stand-in off the path
+    done = subprocess.run(command, input=json.dumps(request), text=True, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_every_kernel_is_listed():
+    files = [path.name for path in source.folder().iterdir() if path.name.endswith(".cu")]
+    pattern = r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)"
+    found = {file: set(re.findall(pattern, source.text(file))) for file in files}
+    assert found == {file: set(kernels) for file, kernels in SPECIALISATIONS.items()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["75", "80", "90", "120"])
+@pytest.mark.parametrize("file", SPECIALISATIONS)
+def test_kernels_compile_without_spilling(file, architecture):
+    kernels = SPECIALISATIONS[file].items()
+    names = [source.specialisation(name, t) for name, templates in kernels for t in templates]
+    job = [source.text(file), source.OPTIONS, names, architecture]
+    (log,) = in_real_cupy([support.ROOT / "tests/emulator/nvrtc.py"], [job])
+    assert "warning" not in log
+    frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+    assert len(frames) >= len(names)
+    assert set(frames) == {("0", "0")}, log
+
+
+DESCRIBE = """
+import inspect, json, operator, sys, cupy
+def describe(name):
+    found = operator.attrgetter(name)(cupy)
+    try:
+        return str(inspect.signature(found)) + (found.__doc__ or "")
+    except (TypeError, ValueError):
+        return found.__doc__ or ""
+json.dump({name: describe(name) for name in json.load(sys.stdin)}, sys.stdout)
+"""
+
+
+def offered(holder, prefix=""):
+    for name in getattr(holder, "__all__", None) or [n for n in vars(holder) if n[0] != "_"]:
+        member = getattr(holder, name)
+        yield prefix + name, member
+        if inspect.isclass(member) or name in ("cuda", "runtime"):
+            yield from offered(member, f"{prefix}{name}.")
+
+
+def test_the_stand_in_offers_only_what_cupy_has():
+    members = dict(offered(stand_in))
+    members |= dict(offered(type(stand_in.get_default_memory_pool()), "cuda.MemoryPool."))
+    real = in_real_cupy(["-c", DESCRIBE], list(members))
+    assert len(real) > 40
+    for name, member in members.items():
+        if inspect.isfunction(member) or inspect.isclass(member):
+            for parameter in inspect.signature(member).parameters.values():
+                if parameter.default is not parameter.empty:
+                    assert re.search(rf"\b{parameter.name}\b", real[name]), (name, parameter.name)

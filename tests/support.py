@@ -1,0 +1,111 @@
+"""What many tests share."""
+
+import ctypes
+import importlib.util
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+
+import gpucube
+from gpucube.synthetic import match_spectra
+from tests.emulator import kernel
+
+ROOT = Path(__file__).parents[1]
+REAL_CUPY = importlib.util.find_spec("cupy") is not None
+
+
+def _has_gpu():
+    try:
+        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
+EMULATED = not (REAL_CUPY and _has_gpu())
+
+
+def need(available, reason):
+    """Skip without something that a machine may lack. In CI, nothing may be lacking."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def need_emulator():
+    need(kernel.AVAILABLE, "the CUDA emulator needs Linux and g++")
+
+
+def need_envi():
+    need(importlib.util.find_spec("spectral"), "reading ENVI headers needs Spectral Python")
+
+
+def data(name):
+    folder = os.environ.get("GPUCUBE_TEST_DATA")
+    need(folder, "set GPUCUBE_TEST_DATA to the folder of real data")
+    return Path(folder, name)
+
+
+def reference_scene(name):
+    """A real cube and its authors' endmembers."""
+    cube, truth = {
+        "samson": ("samson/Samson.mat", "samson/Samson_GT.mat"),
+        "jasper": ("jasper_ridge/jasperRidge2_R198.mat", "jasper_ridge/Jasper_GT.mat"),
+    }[name]
+    return gpucube.open(data(cube)), scipy.io.loadmat(data(truth))["M"].T
+
+
+def raman_table(name):
+    return np.genfromtxt(data(f"raman_tables/{name}.csv.xz"), delimiter=",", skip_header=1)[:, :-3]
+
+
+def is_slow(backend):
+    """Whether to run the small twin of a large case."""
+    return backend == "cupy" and EMULATED
+
+
+def mixture(n_pixels, n_bands, n_materials, snr_db=None, seed=0, alpha=0.3, dtype=np.float32):
+    """A table of mixed spectra whose first rows are pure; with its endmembers and abundances."""
+    rng = np.random.default_rng(seed)
+    walks = np.cumsum(rng.normal(size=(n_materials, n_bands)), axis=1) / np.sqrt(n_bands)
+    endmembers = 0.5 + 0.4 * np.sin(2 * walks + rng.uniform(0, 6, (n_materials, 1)))
+    abundances = rng.dirichlet(np.full(n_materials, alpha), n_pixels)
+    abundances[:n_materials] = np.eye(n_materials)
+    return noisy(abundances @ endmembers, snr_db, rng).astype(dtype), endmembers, abundances
+
+
+def noisy(pixels, snr_db, rng):
+    if snr_db is None:
+        return pixels
+    return pixels + rng.normal(size=pixels.shape) * np.sqrt(
+        np.mean(pixels**2) / 10 ** (snr_db / 10)
+    )
+
+
+def angles(found, truth):
+    return match_spectra(found, truth)[1]
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    """Agree within a share of the largest value, with NaN in the same places."""
+    expected = np.asarray(expected, np.float64)
+    scale = np.max(np.abs(expected), initial=0, where=~np.isnan(expected))
+    assert np.shape(found) == expected.shape
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale)
+
+
+def write_envi(path, cube, interleave="bip", offset=0, extra="", suffix=".img"):
+    """Write an ENVI file without gpucube's help, and return its header."""
+    need_envi()
+    codes = {"u1": 1, "i2": 2, "i4": 3, "f4": 4, "f8": 5, "u2": 12, "u4": 13, "i8": 14, "u8": 15}
+    axes = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}[interleave]
+    path.with_suffix(suffix).write_bytes(b"\xff" * offset + cube.transpose(axes).tobytes())
+    lines, samples, bands = cube.shape
+    path.with_suffix(".hdr").write_text(
+        f"ENVI\nsamples = {samples}\nlines = {lines}\nbands = {bands}\n"
+        f"header offset = {offset}\ndata type = {codes[cube.dtype.str[1:]]}\n"
+        f"interleave = {interleave}\nbyte order = {int(cube.dtype.str[0] == '>')}\n{extra}",
+        "utf-8",
+    )
+    return path.with_suffix(".hdr")
