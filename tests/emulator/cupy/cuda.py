@@ -5,6 +5,7 @@ until it has waited for the copy, and waiting fails if it did.
 """
 
 import threading
+import time
 import types
 import weakref
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from tests.emulator import memory, settings
 
-__all__ = ["Device", "Event", "Stream", "alloc_pinned_memory", "get_current_stream", "runtime"]
+__all__ = ["Device", "Event", "Stream", "alloc_pinned_memory", "get_current_stream", "get_elapsed_time", "runtime"]
 
 runtime = types.SimpleNamespace(
     getDevice=lambda: 0,
@@ -101,12 +102,16 @@ class Event:
         self._stream, self._uploads = None, []
 
     def record(self):
-        self._stream = get_current_stream()
+        self._stream, self._time = get_current_stream(), time.perf_counter()
         self._uploads = list(self._stream._uploads)
 
     def synchronize(self):
         if self._stream:
             self._stream._wait_for(self._uploads)
+
+
+def get_elapsed_time(start_event, end_event):
+    return (end_event._time - start_event._time) * 1000
 
 
 _current = threading.local()

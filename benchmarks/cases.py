@@ -1,0 +1,76 @@
+"""The one list of cases, for the asv suite and for the comparison with peers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from benchmarks.jobs import NNLS, PCA, VCA
+from benchmarks.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    job: Any
+    workload: Workload
+    backend: str = "numpy"
+    least_ratio: float | None = None  # the target on a CPU: the fastest peer's time over ours
+    most_seconds: float | None = None  # the target on an H100
+    resident: bool = False
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.least_ratio or self.most_seconds)
+
+
+S, L = Workload(), Workload(side=2048)
+
+_CPU_TARGETS = [
+    Case("pca S", PCA(), S, least_ratio=1.1),
+    Case("pca S16", PCA(), replace(S, uint16=True), least_ratio=2),
+    Case("vca S", VCA(), S, least_ratio=4),
+    Case("nnls S", NNLS(), S, least_ratio=15),
+    Case("nnls-sum S", NNLS(sum_to_one=True), S, least_ratio=20),
+    Case("nnls S, 20 endmembers", NNLS(), replace(S, materials=20), least_ratio=2),
+]
+
+_UNTUNED = {
+    "10,000 pixels": Workload(side=100),
+    "10 million pixels, 30 bands": Workload(side=3163, bands=30),
+    "30 bands": Workload(bands=30),
+    "2,000 bands": Workload(side=200, bands=2000),
+    "3 materials": Workload(materials=3),
+    "30 materials": Workload(side=300, materials=30),
+    "float64": Workload(float64=True),
+    "BSQ file": Workload(file="bsq"),
+    "BIL file, uint16": Workload(file="bil", uint16=True),
+    "no-data": Workload(nodata=True),
+    "Jasper Ridge": Workload(real="jasper"),
+}
+
+_GPU = [
+    Case("pca L", PCA(), L, "cupy", most_seconds=0.020, resident=True),
+    Case("vca L", VCA(), L, "cupy", most_seconds=0.030, resident=True),
+    Case("nnls L", NNLS(), L, "cupy", most_seconds=0.004, resident=True),
+    Case("nnls-sum L", NNLS(sum_to_one=True), L, "cupy", most_seconds=0.004, resident=True),
+    Case("pca L, from the host", PCA(), L, "cupy"),
+    Case("nnls L, from the host", NNLS(), L, "cupy"),
+    Case("nnls L, 20 endmembers", NNLS(), replace(L, materials=20), "cupy", None, 0.040, True),
+]
+
+CASES = [
+    *(
+        replace(case, name=case.name + suffix, workload=replace(case.workload, shuffled=bool(suffix)))
+        for case in _CPU_TARGETS
+        for suffix in ("", ", shuffled")
+    ),
+    *(
+        Case(f"{method} {name}", job, workload)
+        for name, workload in _UNTUNED.items()
+        for method, job in (
+            ("pca", PCA(12 if workload.materials == 8 else workload.materials)),
+            ("vca", VCA()),
+            ("nnls", NNLS()),
+        )
+    ),
+    *_GPU,
+]

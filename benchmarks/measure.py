@@ -1,0 +1,66 @@
+"""Sets a case up, and times calls."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cases import Case
+from benchmarks.workloads import Source
+from gpucube.backends import to_host
+
+
+class Prepared:
+    """A case with its data in place."""
+
+    def __init__(self, case: Case) -> None:
+        self.case, self._folder = case, tempfile.TemporaryDirectory()
+        self._cube, self._truth = case.workload.generate()
+        self._source = case.workload.source(self._cube, Path(self._folder.name))
+        self._peer_truth = self._truth[:, 3:] if case.workload.nodata else self._truth
+        if case.resident:
+            import cupy
+
+            self._source = Source(cupy.asarray(self._cube))
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def ours(self) -> Any:
+        return self.case.job.ours(self._source.cube(), self._truth, self.case.backend)
+
+    def peers(self) -> dict[str, Callable[[], Any]]:
+        if self.case.backend == "cupy" and not self.case.resident:
+            return {}
+        peers = self.case.job.peers(self.case.backend)
+        return {name: partial(self._run_peer, peer) for name, peer in peers.items()}
+
+    def _run_peer(self, peer: Any) -> Any:
+        return peer(self._source.table(self.case.workload.nodata), self._peer_truth)
+
+    @cached_property
+    def _checker(self) -> Callable[[np.ndarray], float]:
+        table = Source(self._cube).table(self.case.workload.nodata)
+        return self.case.job.checker(table, self._peer_truth)
+
+    def error(self, result: Any) -> float:
+        return float(self._checker(to_host(result.cpu() if hasattr(result, "cpu") else result)))
+
+    def seconds(self, call: Callable[[], Any]) -> float:
+        if self.case.backend == "numpy":
+            start = time.perf_counter()
+            call()
+            return time.perf_counter() - start
+        import cupy
+
+        begun, ended = cupy.cuda.Event(), cupy.cuda.Event()
+        cupy.cuda.get_current_stream().synchronize()
+        begun.record()
+        call()
+        ended.record()
+        ended.synchronize()
+        return cupy.cuda.get_elapsed_time(begun, ended) / 1000
