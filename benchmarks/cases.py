@@ -59,7 +59,9 @@ _GPU = [
 
 CASES = [
     *(
-        replace(case, name=case.name + suffix, workload=replace(case.workload, shuffled=bool(suffix)))
+        replace(
+            case, name=case.name + suffix, workload=replace(case.workload, shuffled=bool(suffix))
+        )
         for case in _CPU_TARGETS
         for suffix in ("", ", shuffled")
     ),

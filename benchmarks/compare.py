@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.cases import CASES, Case
 from benchmarks.measure import Prepared
 
-_SETTLE = 0.25  # seconds for a peer's idle threads to stop spinning
+_SETTLE = 0.2  # seconds for a peer's idle threads to stop spinning
 
 
 def compare(case: Case, rounds: int) -> dict[str, Any]:
@@ -41,14 +41,18 @@ def line(case: Case, result: dict[str, Any]) -> str:
     text = f"{case.name:<34} {ours * 1000:9.1f} ms (error {errors['gpucube']:.0e})"
     if peer := min((name for name in seconds if name != "gpucube"), key=seconds.get, default=None):
         ratio = seconds[peer] / ours
-        text += f"  {peer:>12} {seconds[peer] * 1000:9.1f} ms (error {errors[peer]:.0e}) {ratio:6.1f}x"
+        text += (
+            f"  {peer:>12} {seconds[peer] * 1000:9.1f} ms (error {errors[peer]:.0e}) {ratio:6.1f}x"
+        )
         met = case.least_ratio and ratio >= case.least_ratio
     if case.most_seconds:
         met = ours <= case.most_seconds
     if met is not None:
         target = f"{case.most_seconds * 1000:g} ms" if case.most_seconds else f"{case.least_ratio}x"
         text += f"  target {target}: {'met' if met else 'MISSED'}"
-    return text + "".join(f"\n    no {name}: {why}" for name, why in result["missing_peers"].items())
+    return text + "".join(
+        f"\n    no {name}: {why}" for name, why in result["missing_peers"].items()
+    )
 
 
 def main() -> None:

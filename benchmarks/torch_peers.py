@@ -58,7 +58,8 @@ def nnls(table: Any, truth: np.ndarray, sum_to_one: bool) -> Any:
         constant = inverse.sum(axis=0) / inverse.sum()
         inverse = inverse - np.outer(constant, inverse.sum(axis=0))
     weights, step, constant = (
-        torch.as_tensor(array).to(pixels) for array in (truth.T @ inverse, penalty * inverse, constant)
+        torch.as_tensor(array).to(pixels)
+        for array in (truth.T @ inverse, penalty * inverse, constant)
     )
     start = torch.addmm(constant, pixels, weights)
     state = start.clone()  # the solution where it is positive, and its multiplier where not

@@ -88,7 +88,8 @@ __global__ void __launch_bounds__(SIDE)
   double* square = slice + static_cast<long long>(down * SIDE + row) * pitch + across * SIDE + column;
 
   for (long long start = blockIdx.y * chunk; start < n_pixels; start += gridDim.y * chunk) {
-    Real products[8][8] = {}, sum = 0;
+    Real products[8][8] = {};
+    double sum = 0;
     const long long end = min(n_pixels, start + chunk);
     for (long long first = start; first < end; first += STAGE) {
       const int count = tile.count_from(first, STAGE);

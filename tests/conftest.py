@@ -11,6 +11,8 @@ from tests.emulator import settings
 
 if support.EMULATED:
     sys.modules["cupy"] = stand_in
+elif os.environ.get("GPUCUBE_TEST_NO_POOL"):  # for compute-sanitizer
+    __import__("cupy").cuda.set_allocator(None)
 os.environ["GPUCUBE_BACKEND"] = "numpy"
 
 

@@ -100,8 +100,11 @@ class Backend(Protocol):
 
     def __exit__(self, *error: object) -> None: ...
 
-    def tile_bytes(self, total: int) -> int:
-        """The best tile size for a job of `total` bytes, whatever the threads and free memory."""
+    def tile_bytes(self, total: int, tables: int) -> int:
+        """The best tile size for a job of `total` bytes that makes `tables` bytes for each tile.
+
+        It must not depend on the threads or the free memory.
+        """
 
     def spare_bytes(self) -> int:
         """How much may stay resident when the user sets no limit."""

@@ -41,8 +41,7 @@ class Budget:
     def plan(self, n_pixels: int, reading: Memory, step: Memory) -> Plan:
         """Size the tiles. Their size changes rounding, so it follows neither threads nor luck."""
         need = reading.plus(step)
-        # A tile smaller than the step's tables would spend its time on merging them.
-        size = max(self._backend.tile_bytes(n_pixels * need.per_pixel), step.fixed)
+        size = self._backend.tile_bytes(n_pixels * need.per_pixel, step.fixed)
         n_workers = 2 * self._backend.n_workers  # one waits while one runs
         if self._limit is not None:
             self.require(step.fixed)

@@ -184,9 +184,12 @@ def _frame(sample: np.ndarray) -> tuple[np.ndarray, float]:
     if not len(sample):
         return np.zeros(sample.shape[1]), 1.0
     counts = (~np.isnan(sample)).sum(axis=0)
-    medians = np.sort(sample, axis=0)[counts // 2, np.arange(sample.shape[1])]
+    ranks = np.array([[0.5], [0.25], [0.75]]) * counts
+    median, low, high = np.take_along_axis(np.sort(sample, axis=0), ranks.astype(int), axis=0)
+    # Off the integers, since their squares' last bits would all round the same way.
+    centre = median + (high - low) / (10 * np.pi)
     peaks = np.sort(np.fmax.reduce(np.abs(sample), axis=1))
-    return np.where(counts, medians, 0.0), 2.0 ** np.round(np.log2(peaks[len(peaks) // 2]))
+    return np.where(counts, centre, 0.0), 2.0 ** np.round(np.log2(peaks[len(peaks) // 2]))
 
 
 def _from_rows(pixels: Spectra, bands: np.ndarray, choose: bool, eps: float) -> Moments:

@@ -38,7 +38,7 @@ class CupyBackend:
         finally:
             self._device.__exit__(*error)
 
-    def tile_bytes(self, total: int) -> int:
+    def tile_bytes(self, total: int, tables: int) -> int:
         return _tile_bytes(self._device.id)
 
     def spare_bytes(self) -> int:

@@ -28,8 +28,9 @@ class NumpyBackend:
     def __exit__(self, *error: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def tile_bytes(self, total: int) -> int:
-        return min(max(total // _TILES_TO_SHARE, _SMALLEST_TILE), _LARGEST_TILE)
+    def tile_bytes(self, total: int, tables: int) -> int:
+        worthwhile = max(total // _TILES_TO_SHARE, _SMALLEST_TILE, 6 * tables)
+        return max(min(worthwhile, _LARGEST_TILE), tables)
 
     def spare_bytes(self) -> int:
         return 1 << 30

@@ -1,34 +1,52 @@
-"""Counts, sums and sums of products: decode a chunk of pixels, then hand it to BLAS."""
+"""Counts, sums and sums of products: decode a chunk of pixels into panels of 16 bands, and multiply
+the panels while they are in the cache."""
 
 from typing import Any
 
 import numpy as np
 
-from gpucube.backends.numpy.blas import syrk, syrk_address
 from gpucube.backends.numpy.decode import arguments, is_valid, scaled, scratch, shifted
-from gpucube.backends.numpy.simd import LANES, bits, compiled, inlined, load, splat, store, where
+from gpucube.backends.numpy.products import add_square
+from gpucube.backends.numpy.simd import (
+    LANES,
+    bits,
+    compiled,
+    convert,
+    inlined,
+    load,
+    splat,
+    store,
+    where,
+)
 from gpucube.backends.protocol import Decoding, Memory, Sums, Tile
+
+_SHORT_CHUNK = 256  # two such panels stay in the first-level cache
+_CACHED_BANDS = 512  # with more, the float64 sums leave the cache, and longer chunks pay
 
 
 def census(tile: Tile, decoding: Decoding) -> np.ndarray:
-    return _sums(tile, decoding, 64, 0).census
+    return _sums(tile, decoding, _SHORT_CHUNK, with_products=False).census
 
 
 def moments(tile: Tile, decoding: Decoding, chunk: int) -> Sums:
-    return _sums(tile, decoding, chunk, tile.values.shape[1])
+    chunk = min(chunk, _SHORT_CHUNK) if tile.values.shape[1] <= _CACHED_BANDS else chunk
+    return _sums(tile, decoding, chunk, with_products=True)
 
 
 def memory(n_bands: int, real: np.dtype) -> Memory:
-    return Memory((n_bands + LANES) * real.itemsize, n_bands**2 * (16 + real.itemsize))
+    return Memory((n_bands + LANES) * real.itemsize, 16 * (n_bands + LANES) ** 2)
 
 
-def _sums(tile: Tile, decoding: Decoding, chunk: int, n_products: int) -> Sums:
+def _sums(tile: Tile, decoding: Decoding, chunk: int, with_products: bool) -> Sums:
     (n_pixels, n_bands), real = tile.values.shape, decoding.gain.dtype
-    sums = Sums(np.zeros(n_bands + 1, np.int64), np.zeros(n_bands), np.zeros((n_products,) * 2))
-    block, tallies = scratch(min(n_pixels, chunk), n_bands, real), scratch(2, n_bands, real)
-    products = np.empty((n_products,) * 2, real)
-    _add_chunks(*arguments(tile, decoding), block, tallies, products, syrk_address(real), *sums)
-    return sums
+    present = scratch(1, n_bands, real)[0]
+    pitch = len(present)
+    # The spare row keeps the panels' starts out of each other's cache sets.
+    block = scratch(pitch // LANES, (min(n_pixels, chunk) + 1) * LANES, real)
+    counts, sums = np.zeros(n_bands + 1, np.int64), np.zeros(pitch)
+    products = scratch(pitch if with_products else 0, pitch, np.dtype(np.float64))
+    _add_chunks(*arguments(tile, decoding), block, present, counts, sums, products)
+    return Sums(counts, sums[:n_bands], products[:n_bands, :n_bands])
 
 
 @inlined
@@ -36,12 +54,13 @@ def _fill_row(values: Any, pixel: int, coding: Any, block: Any, row: int, presen
     """Decode a pixel into the block, count its values, and say whether it has all that it needs."""
     zero, one = splat(0, block), splat(1, block)
     poison = zero
-    for band in range(0, block.shape[1], LANES):
+    for panel in range(len(block)):
+        band = panel * LANES
         difference = shifted(values, pixel, band, coding)
         nan_if_absent = difference * zero
         store(present, band, load(present, band) + where(nan_if_absent == zero, one, zero))
         poison = poison + scaled(nan_if_absent, band, coding)
-        store(block, row * block.shape[1] + band, scaled(difference, band, coding))
+        store(block, panel * block.shape[1] + row * LANES, scaled(difference, band, coding))
     return bits(poison != poison) == 0
 
 
@@ -51,34 +70,27 @@ def _add_chunks(
     valid: Any,
     coding: Any,
     block: Any,
-    tallies: Any,
-    chunk_products: Any,
-    routine: int,
+    present: Any,
     counts: Any,
     sums: Any,
     products: Any,
 ) -> None:
-    n_pixels, n_bands = values.shape
-    present, chunk_sums, pitch = tallies[0], tallies[1], block.shape[1]
-    for first in range(0, n_pixels, len(block)):
-        size, n_rows = min(len(block), n_pixels - first), 0
+    (n_pixels, n_bands), (n_panels, panel_size) = values.shape, block.shape
+    chunk, pitch = panel_size // LANES - 1, present.size
+    for first in range(0, n_pixels, chunk):
+        size, n_rows = min(chunk, n_pixels - first), 0
         for pixel in range(first, first + size):
-            if is_valid(valid, pixel) and _fill_row(values, pixel, coding, block, n_rows, present):
-                for band in range(0, pitch, LANES):
-                    store(
-                        chunk_sums,
-                        band,
-                        load(chunk_sums, band) + load(block, n_rows * pitch + band),
-                    )
-                n_rows += 1
+            if is_valid(valid, pixel):
+                n_rows += _fill_row(values, pixel, coding, block, n_rows, present)
+        for down in range(n_panels if products.size else 0):
+            left, total = down * panel_size, load(sums, down * LANES)
+            for row in range(n_rows):
+                total = total + convert(load(block, left + row * LANES), sums)
+            store(sums, down * LANES, total)
+            for across in range(down, n_panels):
+                corner = (down * pitch + across) * LANES
+                add_square(block, left, across * panel_size, n_rows, products, corner, pitch)
         counts[n_bands] += size - n_rows
         for band in range(n_bands):
             counts[band] += size - int(present[band])
-            sums[band] += chunk_sums[band]
-            present[band] = chunk_sums[band] = 0
-        if n_rows and products.size:
-            syrk(routine, block, n_rows, chunk_products)
-            for band in range(n_bands):
-                total, part = products[band, band:], chunk_products[band, band:]
-                for other in range(total.size):
-                    total[other] += part[other]
+            present[band] = 0

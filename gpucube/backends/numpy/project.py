@@ -1,7 +1,6 @@
 """Pixels times a narrow matrix, and what such a model leaves over.
 
-BLAS would spend longer repacking the pixels than multiplying them, so these loops keep a few
-pixels' sums in registers instead. A pixel's result never depends on its neighbours.
+A pixel's result never depends on its neighbours, to the bit.
 """
 
 from typing import Any
@@ -9,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpucube.backends.numpy.decode import arguments, decoded, is_valid, scratch
+from gpucube.backends.numpy.products import ROWS, rows_times_panel
 from gpucube.backends.numpy.simd import (
     LANES,
     compiled,
     convert,
     element,
     fma,
-    inlined,
     load,
     splat,
     store,
@@ -24,11 +23,9 @@ from gpucube.backends.numpy.simd import (
 )
 from gpucube.backends.protocol import Decoding, Tile
 
-_ROWS = 6  # six vectors of sums and one of weights fill AVX2's registers
-
 
 def project(tile: Tile, decoding: Decoding, weights: np.ndarray, out: np.ndarray) -> None:
-    block = scratch(_ROWS, len(weights), weights.dtype)
+    block = scratch(ROWS, len(weights), weights.dtype)
     _project(*arguments(tile, decoding), weights, block, out)
 
 
@@ -39,33 +36,18 @@ def residual_norms(
     _residual_norms(values, coding, amounts, spectra, np.empty(0), out.reshape(-1))
 
 
-@inlined
-def _rows_times_panel(block: Any, weights: Any, column: int) -> Any:
-    pitch = block.shape[1]
-    s0 = s1 = s2 = s3 = s4 = s5 = splat(0, block)
-    for band in range(weights.shape[0]):
-        panel = load(weights, band * weights.shape[1] + column)
-        s0 = fma(splat(element(block, band), block), panel, s0)
-        s1 = fma(splat(element(block, pitch + band), block), panel, s1)
-        s2 = fma(splat(element(block, 2 * pitch + band), block), panel, s2)
-        s3 = fma(splat(element(block, 3 * pitch + band), block), panel, s3)
-        s4 = fma(splat(element(block, 4 * pitch + band), block), panel, s4)
-        s5 = fma(splat(element(block, 5 * pitch + band), block), panel, s5)
-    return s0, s1, s2, s3, s4, s5
-
-
 @compiled
 def _project(values: Any, valid: Any, coding: Any, weights: Any, block: Any, out: Any) -> None:
     (n_pixels, width), pitch = out.shape, block.shape[1]
-    for first in range(0, n_pixels, _ROWS):
-        n_rows = min(_ROWS, n_pixels - first)
+    for first in range(0, n_pixels, ROWS):
+        n_rows = min(ROWS, n_pixels - first)
         for row in range(n_rows):
             for band in range(0, pitch, LANES):
                 store(block, row * pitch + band, decoded(values, first + row, band, coding))
             if not is_valid(valid, first + row):
                 block[row, 0] = np.nan
         for column in range(0, width, LANES):
-            sums = _rows_times_panel(block, weights, column)
+            sums = rows_times_panel(block, weights, column)
             for row in range(n_rows):
                 result = fma(sums[row], splat(0, block), sums[row])  # infinity becomes NaN
                 store_first(out, (first + row) * width + column, width - column, result)

@@ -54,7 +54,7 @@ def _constant(values: Any) -> Any:
     return ir.Constant(ir.VectorType(_I32, LANES), list(values))
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
+def broadcast(builder: Any, scalar: Any) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
     first = builder.insert_element(empty, scalar, _I32(0))
     return builder.shuffle_vector(first, empty, _constant([0] * LANES))
@@ -70,12 +70,16 @@ def _suffix(vector: Vector) -> str:
     return f"v{LANES}{kind}{vector.element.bitwidth}"
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+def multiply_add(builder: Any, vector: Vector, *operands: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.{_suffix(vector)}", operands[0].type, list(operands))
+
+
+def address_of(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [offset])
 
 
-def _vector_address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
-    address = _address(context, builder, array_type, array, offset)
+def vector_address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+    address = address_of(context, builder, array_type, array, offset)
     return builder.bitcast(address, context.get_value_type(Vector(array_type.dtype)).as_pointer())
 
 
@@ -84,7 +88,7 @@ def element(typing: Any, array: Any, offset: Any) -> Any:
     """Read one value, without the test for a negative index that `array[offset]` makes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args))
+        return builder.load(address_of(context, builder, array, *args))
 
     return array.dtype(array, types.intp), generate
 
@@ -92,7 +96,7 @@ def element(typing: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def load(typing: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_vector_address(context, builder, array, *args), align=1)
+        return builder.load(vector_address(context, builder, array, *args), align=1)
 
     return Vector(array.dtype)(array, types.intp), generate
 
@@ -100,13 +104,13 @@ def load(typing: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _vector_address(context, builder, array, *args[:2]), align=1)
+        builder.store(args[2], vector_address(context, builder, array, *args[:2]), align=1)
 
     return types.void(array, types.intp, Vector(array.dtype)), generate
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
-    limit = _broadcast(builder, builder.trunc(count, _I32))
+    limit = broadcast(builder, builder.trunc(count, _I32))
     return builder.icmp_signed("<", _constant(range(LANES)), limit)
 
 
@@ -116,7 +120,7 @@ def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     vector = Vector(array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _vector_address(context, builder, array, *args[:2])
+        address = vector_address(context, builder, array, *args[:2])
         zeros = context.get_constant_null(vector)
         arguments = [address, _I32(1), _first_lanes(builder, args[2]), zeros]
         return _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", zeros.type, arguments)
@@ -130,7 +134,7 @@ def store_first(typing: Any, array: Any, offset: Any, count: Any, values: Any) -
     vector = Vector(array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _vector_address(context, builder, array, *args[:2])
+        address = vector_address(context, builder, array, *args[:2])
         arguments = [args[3], address, _I32(1), _first_lanes(builder, args[2])]
         _call(builder, f"llvm.masked.store.{_suffix(vector)}.p0", ir.VoidType(), arguments)
 
@@ -142,7 +146,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Start a value on its way to the cache. The offset may lie outside the array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        address = builder.bitcast(address_of(context, builder, array, *args), cgutils.voidptr_t)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(2), _I32(1)])
 
     return types.void(array, types.intp), generate
@@ -153,7 +157,7 @@ def splat(typing: Any, value: Any, like: Any) -> Any:
     """Fill a vector with one value, in the dtype of the array `like`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _broadcast(builder, context.cast(builder, args[0], value, like.dtype))
+        return broadcast(builder, context.cast(builder, args[0], value, like.dtype))
 
     return Vector(like.dtype)(value, like), generate
 
@@ -180,7 +184,7 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """Return `a * b + c`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fmuladd.{_suffix(a)}", args[0].type, list(args))
+        return multiply_add(builder, a, *args)
 
     return a(a, a, a), generate
 
@@ -257,7 +261,7 @@ def transpose(
         def row(array_type: Any, square: Any, index: int) -> Any:
             array, first, step = square
             offset = builder.add(first, builder.mul(step, step.type(index)))
-            return _vector_address(context, builder, array_type, array, offset)
+            return vector_address(context, builder, array_type, array, offset)
 
         rows = [builder.load(row(source, args[:3], i), align=1) for i in range(LANES)]
         half = LANES // 2

@@ -13,7 +13,15 @@ import numpy as np
 
 from tests.emulator import memory, settings
 
-__all__ = ["Device", "Event", "Stream", "alloc_pinned_memory", "get_current_stream", "get_elapsed_time", "runtime"]
+__all__ = [
+    "Device",
+    "Event",
+    "Stream",
+    "alloc_pinned_memory",
+    "get_current_stream",
+    "get_elapsed_time",
+    "runtime",
+]
 
 runtime = types.SimpleNamespace(
     getDevice=lambda: 0,

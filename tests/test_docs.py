@@ -1,0 +1,31 @@
+"""The manual's examples run, each page's in order."""
+
+import re
+
+import pytest
+
+from tests import support
+
+PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    support.need_envi()
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for example in examples(page):
+        exec(example, names)
+    assert "gpucube" in names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
