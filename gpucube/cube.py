@@ -24,7 +24,8 @@ class Cube:
     ----------
     array : array or Cube
         A table of spectra, an image or a volume: NumPy (also memory-mapped or masked), CuPy, or a
-        chunked HDF5 or Zarr array. A Cube passes on whatever is not given here.
+        chunked HDF5 or Zarr array. A Cube passes on whatever is not given here, and what it
+        masks stays masked.
     wavelengths : (bands,) array, optional
     nodata : number, optional
         The stored value that stands for "no value". NaN and infinity always do.
@@ -94,9 +95,11 @@ class Cube:
             if values is not None:
                 if name in ("scale", "offset") and np.ndim(values) == 0:
                     values = np.full(self.n_bands, values)
-                setattr(self, name, _checked(name, values, (self.n_bands,), kind).copy())
+                values = _checked(name, values, (self.n_bands,), kind)
+                setattr(self, name, values & self.good_bands if kind is bool else values.copy())
         if valid is not None:
-            self.valid = _checked("valid", valid, self.shape[:-1], bool)
+            mask = _checked("valid", valid, self.shape[:-1], bool)
+            self.valid = mask if self.valid is None else mask & self.valid
         if nodata is not None:
             with np.errstate(over="ignore"):  # round it as the stored values were rounded
                 self.nodata = float(self.dtype.type(nodata) if self.dtype.kind == "f" else nodata)
@@ -238,6 +241,8 @@ class Cube:
 
 
 def _bands_last(array: Any, band_axis: int) -> Any:
+    if isinstance(array, str | Path):
+        raise InputError("Cube takes an array: open a file with gpucube.open.")
     if hasattr(array, "tocsr"):
         raise InputError("Sparse input is not supported: convert it with toarray().")
     chunked = hasattr(array, "chunks") and not hasattr(array, "dims")

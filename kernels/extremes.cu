@@ -47,6 +47,38 @@ __global__ void extremes(const Real* __restrict__ points, long long n_points, in
   }
 }
 
+// Merges the warps' results of `extremes`: one warp for each form.
+template <typename Real>
+__global__ void best_of_warps(const Real* __restrict__ maxima, const long long* __restrict__ rows, int n_warps,
+                              int pitch, Real* __restrict__ maximum, long long* __restrict__ row) {
+  const long long form = warp_index();
+  Real best = -1;
+  int winner = 0;
+  for (int warp = lane_index(); warp < n_warps; warp += WARP) {
+    const Real score = maxima[static_cast<long long>(warp) * pitch + form];
+    if (score > best) {
+      best = score;
+      winner = warp;
+    }
+  }
+  warp_argmax(best, winner);
+  if (lane_index() != 0) return;
+  maximum[form] = best;
+  row[form] = rows[static_cast<long long>(winner) * pitch + form];
+}
+
+// One thread for each point. CuPy's sum along short rows would give each a whole block.
+template <typename Real>
+__global__ void squared_norms(const Real* __restrict__ points, long long n_points, int n_dimensions,
+                              Real* __restrict__ out) {
+  const long long row = static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (row >= n_points) return;
+  const Real* point = points + row * n_dimensions;
+  Real sum = 0;
+  for (int axis = 0; axis < n_dimensions; ++axis) sum += point[axis] * point[axis];
+  out[row] = sum;
+}
+
 // For each centre, sums [p - centre, 1] over the points within its radius.
 // centres is (n_centres, n_dimensions); partials is (warps, n_centres, n_dimensions + 1), zeroed.
 template <typename Real>

@@ -1,31 +1,46 @@
 // Counts, sums and sums of products of a tile's pixels. No decoded copy of the tile is made.
 #include "tile.cuh"
 
-// Counts the pixels without a value in each band, then the missing ones, and flags the usable ones.
+// Counts the pixels without a value in each band, the missing and the filled, and flags the rest.
 // A warp takes 32 pixels, and its lanes take neighbouring bands. The atomics add integers, and a
 // clean tile makes none.
 template <typename Stored>
-__global__ void census(TILE_PARAMETERS, bool* __restrict__ usable, long long* counts) {
+__global__ void census(TILE_PARAMETERS, const WideOf<Stored>* __restrict__ fill, bool* __restrict__ usable,
+                       long long* counts) {
   const Tile<Stored> tile TILE;
   const long long first = warp_index() * WARP;
   if (first >= n_pixels) return;
   const int lane = lane_index(), count = tile.count_from(first, WARP);
+  const unsigned existing = ALL_LANES >> (WARP - count);
   const unsigned masked = __ballot_sync(ALL_LANES, lane < count && !tile.is_valid(first + lane));
   const Stored* rows = values + first * n_bands;
   auto* totals = reinterpret_cast<unsigned long long*>(counts);
 
-  unsigned missing = masked;  // one bit for each pixel
+  unsigned missing = masked, unlike_fill = 0;  // one bit for each pixel
   for (int index = lane; index < n_bands; index += WARP) {
     const Band<Stored> band = tile.band(index);
-    unsigned absent = masked;
-#pragma unroll 8
-    for (int i = 0; i < count; ++i) absent |= unsigned(!band.has_value(rows[i * n_bands + index])) << i;
+    const WideOf<Stored> filling = fill[index];
+    unsigned absent = 0, unlike = 0;
+#pragma unroll
+    for (int i = 0; i < WARP; ++i) {
+      const Stored value = rows[min(i, count - 1) * n_bands + index];
+      absent |= unsigned(!band.has_value(value)) << i;
+      unlike |= unsigned(WideOf<Stored>(value) != filling) << i;
+    }
+    absent = (absent | masked) & existing;
     if (absent) atomicAdd(totals + index, static_cast<unsigned long long>(__popc(absent)));
-    if (band.gain != 0) missing |= absent;
+    if (band.gain == 0) continue;
+    missing |= absent;
+    unlike_fill |= unlike;
   }
-  for (int gap = WARP / 2; gap > 0; gap /= 2) missing |= __shfl_xor_sync(ALL_LANES, missing, gap);
-  if (lane < count) usable[first + lane] = !(missing >> lane & 1);
-  if (lane == 0 && missing) atomicAdd(totals + n_bands, static_cast<unsigned long long>(__popc(missing)));
+  for (int gap = WARP / 2; gap > 0; gap /= 2) {
+    missing |= __shfl_xor_sync(ALL_LANES, missing, gap);
+    unlike_fill |= __shfl_xor_sync(ALL_LANES, unlike_fill, gap);
+  }
+  const unsigned filled = existing & ~missing & ~unlike_fill;
+  if (lane < count) usable[first + lane] = !((missing | filled) >> lane & 1);
+  const unsigned counted = lane == 0 ? missing : lane == 1 ? filled : 0;
+  if (counted) atomicAdd(totals + n_bands + lane, static_cast<unsigned long long>(__popc(counted)));
 }
 
 constexpr int SIDE = 64;         // bands along a block's square of products, and threads in a block
@@ -71,7 +86,7 @@ __device__ __forceinline__ RealOf<Stored> stage(const Stored* rows, int n_bands,
 // registers, and adds them to the slice's float64 matrix after each chunk.
 // partials is (slices, pitch + 1, pitch), zeroed; the last row takes the sums of the pixels.
 template <typename Stored>
-__global__ void __launch_bounds__(SIDE)
+__global__ void __launch_bounds__(SIDE, 1)
     sum_products(TILE_PARAMETERS, const bool* __restrict__ usable, int chunk, int pitch, double* __restrict__ partials) {
   using Real = RealOf<Stored>;
   const Tile<Stored> tile TILE;

@@ -48,6 +48,9 @@ __global__ void pivot(const Real* __restrict__ points, long long n_points, int n
   if (wrong) out[row * n_unknowns] = UNSOLVED;
 }
 
+// Most problems give a lane one unknown, so unrolling would only add code.
+#define FOR_OWN_UNKNOWNS(j) _Pragma("unroll 1") for (int j = lane_index(); j < n_unknowns; j += WARP)
+
 // Lawson and Hanson's method for one point. All lanes take the same branches, and lane j % 32 looks
 // after unknown j. Each method ends with the warp's writes visible to all its lanes.
 struct ActiveSet {
@@ -68,7 +71,7 @@ struct ActiveSet {
   __device__ double start(const Real* point, int n_dimensions, const double* columns, bool sum_to_one) {
     double squared_norm = 0, nearness = -1e300;
     for (int axis = 0; axis < n_dimensions; ++axis) squared_norm += static_cast<double>(point[axis]) * point[axis];
-    for (int j = lane_index(); j < n_unknowns; j += WARP) {
+    FOR_OWN_UNKNOWNS(j) {
       double product = 0;
       for (int axis = 0; axis < min(j + 1, n_dimensions); ++axis) product += columns[j * n_dimensions + axis] * point[axis];
       target[j] = product;
@@ -77,7 +80,7 @@ struct ActiveSet {
     int unused = 0;
     if (sum_to_one) warp_argmax(nearness, unused);
     const double gamma_squared = squared_norm == 0 ? 1.0 : squared_norm + max(-nearness, 0.0);
-    for (int j = lane_index(); j < n_unknowns; j += WARP) {
+    FOR_OWN_UNKNOWNS(j) {
       lift[j] = sum_to_one ? (squared_norm + gamma_squared) / 2 - target[j] : 0.0;
       state[j] = target[j] = sum_to_one ? 1.0 : target[j];
       feasible[j] = 0;
@@ -96,22 +99,24 @@ struct ActiveSet {
     return result;
   }
 
-  // The held unknown whose gradient is largest and above the floor, or -1.
-  __device__ int steepest(double floor) const {
-    int k = -1;
-    for (int j = lane_index(); j < n_unknowns; j += WARP) {
-      if (freed_at[j] == HELD && state[j] > floor) {
-        floor = state[j];
-        k = j;
+  // A held unknown whose gradient is positive and about the largest, or -1. Any positive one would do, so
+  // the gradient's leading bits and the unknown's number share one word, which is cheap to shuffle.
+  __device__ int steepest(double per_size) const {
+    constexpr int NUMBER = MAX_UNKNOWNS - 1;
+    int key = 0;
+    FOR_OWN_UNKNOWNS(j) {
+      const float gradient = static_cast<float>(state[j] * per_size);
+      if (freed_at[j] == HELD && gradient > float(NEGLIGIBLE)) {
+        key = max(key, (__float_as_int(gradient) & ~NUMBER) | (NUMBER - j));
       }
     }
-    warp_argmax(floor, k);
-    return k;
+    for (int gap = WARP / 2; gap > 0; gap /= 2) key = max(key, __shfl_xor_sync(ALL_LANES, key, gap));
+    return key ? NUMBER - (key & NUMBER) : -1;
   }
 
   // Frees unknown k, unless it depends on the free ones.
   __device__ void release(int k) {
-    for (int j = lane_index(); j < n_unknowns; j += WARP) {
+    FOR_OWN_UNKNOWNS(j) {
       column[j] = eliminated(j, gram[k * gram_pitch + j] + lift[j] + lift[k], factor + k, n_unknowns);
     }
     __syncwarp();
@@ -120,7 +125,7 @@ struct ActiveSet {
     __syncwarp();
     if (pivot > NEGLIGIBLE * (gram[k * gram_pitch + k] + lift[k] + lift[k])) {
       const double scale = rsqrt(pivot), step = gradient * scale;
-      for (int j = lane_index(); j < n_unknowns; j += WARP) {
+      FOR_OWN_UNKNOWNS(j) {
         const double entry = (j == k ? -1.0 : column[j]) * scale;
         factor[n_free * n_unknowns + j] = entry;
         state[j] = (j == k ? 0.0 : state[j]) - step * entry;
@@ -141,7 +146,7 @@ struct ActiveSet {
   __device__ void hold(int row) {
     const int end = n_free;
     n_free = row;
-    for (int j = lane_index(); j < n_unknowns; j += WARP) {
+    FOR_OWN_UNKNOWNS(j) {
       if (freed_at[j] == row) feasible[j] = 0;
       if (freed_at[j] >= row) freed_at[j] = HELD;
       state[j] = eliminated(j, target[j], steps, 1);
@@ -155,7 +160,7 @@ struct ActiveSet {
     for (;;) {
       double minus_reach = -2;
       int blocking = -1;
-      for (int j = lane_index(); j < n_unknowns; j += WARP) {
+      FOR_OWN_UNKNOWNS(j) {
         if (freed_at[j] == HELD || !(state[j] < 0)) continue;
         const double candidate = feasible[j] / (state[j] - feasible[j]);
         if (candidate > minus_reach) {
@@ -164,7 +169,7 @@ struct ActiveSet {
         }
       }
       if (__ballot_sync(ALL_LANES, blocking >= 0)) warp_argmax(minus_reach, blocking);
-      for (int j = lane_index(); j < n_unknowns; j += WARP) {
+      FOR_OWN_UNKNOWNS(j) {
         if (freed_at[j] == HELD) continue;
         feasible[j] = blocking < 0 ? state[j] : max(feasible[j] - minus_reach * (state[j] - feasible[j]), 0.0);
       }
@@ -175,15 +180,15 @@ struct ActiveSet {
 };
 
 // Solves the marked points. A warp scans `share` consecutive points, and solves one at a time. Its work
-// space is in dynamic shared memory or, if `spill` is given, there.
-template <typename Real>
+// space is in dynamic shared memory or, if that is too small, in `spill`.
+template <typename Real, bool SPILLED>
 __global__ void active_set(const Real* __restrict__ points, long long n_points, int n_dimensions, int n_unknowns,
                            const double* __restrict__ columns, const double* __restrict__ gram, int gram_pitch,
                            const double* __restrict__ rescale, bool sum_to_one, int rank, int share,
                            double* spill, Real* out) {
   extern __shared__ double shared_work[];
   const int lane = lane_index(), work_size = n_unknowns * (7 + rank);
-  double* work = spill ? spill + warp_index() * work_size : shared_work + threadIdx.x / WARP * work_size;
+  double* work = SPILLED ? spill + warp_index() * work_size : shared_work + threadIdx.x / WARP * work_size;
   ActiveSet solver(gram, gram_pitch, n_unknowns, work);
   const long long end = min(n_points, (warp_index() + 1) * share);
 
@@ -192,18 +197,18 @@ __global__ void active_set(const Real* __restrict__ points, long long n_points, 
     for (; marked; marked &= marked - 1) {
       const long long row = first + __ffs(marked) - 1;
       const Real* point = points + row * n_dimensions;
-      const double floor = NEGLIGIBLE * solver.start(point, n_dimensions, columns, sum_to_one);
+      const double per_size = 1 / solver.start(point, n_dimensions, columns, sum_to_one);
       const bool missing = point[0] != point[0];
       for (int step = 0; !missing && step < STEPS_PER_UNKNOWN * n_unknowns && solver.n_free < rank; ++step) {
-        const int k = solver.steepest(floor);
+        const int k = solver.steepest(per_size);
         if (k < 0) break;
         solver.release(k);
         solver.restore_feasibility();
       }
       double total = 0;
-      for (int j = lane; j < n_unknowns; j += WARP) total += solver.feasible[j];
+      FOR_OWN_UNKNOWNS(j) total += solver.feasible[j];
       const double factor = missing ? not_a_number() : sum_to_one ? 1 / warp_sum(total) : 1.0;
-      for (int j = lane; j < n_unknowns; j += WARP) {
+      FOR_OWN_UNKNOWNS(j) {
         out[row * n_unknowns + j] = static_cast<Real>(solver.feasible[j] * rescale[j] * factor);
       }
       __syncwarp();

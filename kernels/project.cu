@@ -14,15 +14,18 @@ __device__ __forceinline__ void stage(const Tile<Stored>& tile, long long first,
   const Band<Stored> band = tile.band(first_band + lane_index());
   const Stored* column = tile.values + first * tile.n_bands + band.index;
   __syncwarp();
-#pragma unroll 16
-  for (int i = 0; i < WARP; ++i) square[i][lane_index()] = band.decode(column[min(i, count - 1) * tile.n_bands]);
+  Stored raw[WARP];
+#pragma unroll
+  for (int i = 0; i < WARP; ++i) raw[i] = column[min(i, count - 1) * tile.n_bands];
+#pragma unroll
+  for (int i = 0; i < WARP; ++i) square[i][lane_index()] = band.decode(raw[i]);
   __syncwarp();
 }
 
 // out (n_pixels, width) = decoded @ weights (n_bands, pitch), and NaN for missing pixels.
 // A block makes 4 * QUADS columns. The blocks of one run of pixels are neighbours, to share reads.
 template <typename Stored, int QUADS>
-__global__ void __launch_bounds__(WARPS * WARP)
+__global__ void __launch_bounds__(WARPS * WARP, 1)
     project(TILE_PARAMETERS, const RealOf<Stored>* __restrict__ weights, int pitch, int width,
             RealOf<Stored>* __restrict__ out) {
   using Real = RealOf<Stored>;
@@ -57,7 +60,7 @@ __global__ void __launch_bounds__(WARPS * WARP)
 // out (n_pixels) = the norm of decoded - amounts (n_pixels, n_spectra) @ spectra (n_spectra, pitch).
 // The squares are summed in float64, since they leave float32's range.
 template <typename Stored>
-__global__ void __launch_bounds__(WARPS * WARP)
+__global__ void __launch_bounds__(WARPS * WARP, 1)
     residual_norms(TILE_PARAMETERS, const RealOf<Stored>* __restrict__ amounts,
                    const RealOf<Stored>* __restrict__ spectra, int n_spectra, int pitch,
                    RealOf<Stored>* __restrict__ out) {

@@ -26,7 +26,8 @@ template <typename Stored> struct Band {
 
   __device__ __forceinline__ Real decode(Stored value) const {
     const Real decoded = Real(Wide(value) - shift) * gain + offset;
-    return gain == 0 ? Real(0) : Wide(value) == nodata ? Real(not_a_number()) : decoded;
+    const Real marked = Wide(value) == nodata ? Real(not_a_number()) : decoded;
+    return gain == 0 ? Real(0) : marked;
   }
 };
 

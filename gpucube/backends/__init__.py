@@ -22,9 +22,16 @@ def to_host(array: Any) -> np.ndarray:
 
 
 def share_memory(a: Any, b: Any) -> bool:
-    if on_device(a) and on_device(b):
-        return sys.modules["cupy"].may_share_memory(a, b)
+    if on_device(a) and on_device(b):  # CuPy's own test misses views that were imported apart
+        (a_start, a_end), (b_start, b_end) = _device_bounds(a), _device_bounds(b)
+        return a_start < b_end and b_start < a_end
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
+
+
+def _device_bounds(array: Any) -> tuple[int, int]:
+    reaches = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
+    start = array.data.ptr + sum(min(reach, 0) for reach in reaches)
+    return start, start + sum(map(abs, reaches)) + array.itemsize
 
 
 def cupy_problem() -> str | None:

@@ -65,7 +65,7 @@ class Decoding:
 
 
 class Sums(NamedTuple):
-    """Sums over the decoded pixels that are not missing."""
+    """Sums over the decoded pixels that are neither missing nor filled."""
 
     census: Array  # as `Backend.census` returns it
     values: Array  # (bands,) float64
@@ -123,10 +123,13 @@ class Backend(Protocol):
     def store(self, table: Array, pieces: list[Any]) -> None:
         """Spread a table over pieces (..., width) of any layout."""
 
-    def census(self, tile: Tile, decoding: Decoding) -> Array:
-        """Count, as int64, the pixels that have no value in each band; then the missing ones."""
+    def census(self, tile: Tile, decoding: Decoding, fill: Array) -> Array:
+        """Count, as int64: the pixels without a value in each band, the missing, and the filled.
 
-    def moments(self, tile: Tile, decoding: Decoding, chunk: int) -> Sums:
+        A *filled* pixel holds `fill` (of shift_dtype) in every band that is not left out.
+        """
+
+    def moments(self, tile: Tile, decoding: Decoding, fill: Array, chunk: int) -> Sums:
         """Sum `chunk` pixels at a time: a multiple of 32, up to CHUNK."""
 
     def moments_memory(self, n_bands: int, real: np.dtype) -> Memory: ...
@@ -148,6 +151,8 @@ class Backend(Protocol):
         Returns the maxima and the first rows that reach them. Points that are NaN or whose
         divisor is 0 take no part; if none is left, the maximum is -1.
         """
+
+    def squared_norms(self, points: Array) -> Array: ...
 
     def ball_sums(self, points: Array, centres: Array, radii: Array) -> Array:
         """For each centre, sum `[p - centre, 1]` in float64 over the points within its radius."""

@@ -19,7 +19,7 @@ def thread_count(n_jobs: int | None) -> int:
         wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
         return min(cores, int(wanted) or cores) if wanted.isdecimal() else cores
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise InputError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
+        raise InputError(f"n_jobs must be a number of threads, or -1 for all, not {n_jobs!r}.")
     return int(n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs))
 
 

@@ -15,6 +15,7 @@ _OPTIONS = {
     r"\bnodata, valid and good_bands\b": "--nodata and --bad-bands",
     r"\bwith nodata\b": "with --nodata",
     r"\bgood_bands\b": "--bad-bands",
+    r"Reshape your data with .*": "save it as a table with one spectrum in each row.",
     r"\bn_jobs\b": "--jobs",
     r"\bmemory_limit\b": "--memory-limit",
     r"\bband_axis\b=?": "--band-axis",

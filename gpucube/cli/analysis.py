@@ -20,8 +20,8 @@ from gpucube.cli import report
 from gpucube.cube import Cube
 from gpucube.decomposition.pca import PCA
 from gpucube.decomposition.rank import rank_from
-from gpucube.engine.moments import moments_of
 from gpucube.engine.pixels import open_spectra
+from gpucube.engine.summation import moments_of
 from gpucube.errors import OutputExistsError
 from gpucube.io import output
 from gpucube.unmixing.nnls import NNLS
@@ -79,7 +79,7 @@ def _analyze(cube: Cube, settings: Settings, folder: Path) -> Outcome:
             moments = moments_of(pixels)
         with _timed(seconds, "endmembers"):
             vca = VCA(settings.endmembers, random_state=settings.seed).fit(pixels)
-            rank = rank_from(moments) if settings.endmembers else vca.n_endmembers_
+            rank = rank_from(moments)
         with _timed(seconds, "scores"):
             pca = PCA(settings.components or vca.n_endmembers_).fit(pixels)
             pca.transform(pixels, out=scores)
@@ -87,7 +87,8 @@ def _analyze(cube: Cube, settings: Settings, folder: Path) -> Outcome:
             nnls = NNLS(vca.endmembers_, sum_to_one=settings.sum_to_one)
             maps = nnls.unmix(pixels, out=abundances, residual_out=residual)
         variances = moments.eigenvalues()[: moments.count - 1]
-    summary = _summary(cube, settings, pca, vca, rank) | {"timings_seconds": seconds}
+    summary = _summary(cube, settings, pca, vca, rank)
+    summary |= {"suspected_nodata": _flat_value(cube, vca), "timings_seconds": seconds}
     table, page, record = (folder / name for name in _TEXTS)
     _write_endmembers(table, cube, vca.endmembers_)
     with _timed(seconds, "report"):
@@ -122,6 +123,15 @@ def _summary(cube: Cube, settings: Settings, pca: PCA, vca: VCA, rank: int) -> d
             "dead_or_spiked_pixels": vca.n_screened_,
         },
     }
+
+
+def _flat_value(cube: Cube, vca: VCA) -> float | None:
+    """An endmember's pixel that holds one value in every band is likely a fill, not a material."""
+    for pixel in zip(*np.unravel_index(vca.indices_, cube.shape[:-1]), strict=True):
+        stored = np.asarray(Cube(cube, scale=1, offset=0)[pixel], np.float64)[vca.good_bands_]
+        if len(stored) > 2 and (stored == stored[0]).all():
+            return float(stored[0])
+    return None
 
 
 def _finite(number: float | None) -> float | None:

@@ -82,7 +82,7 @@ def demo(
         Path | None, Option(metavar="DIR", help="The folder for the results. Default: a new one.")
     ] = None,
     backend: Backend = "auto",
-    side: Annotated[int, Option(min=32, max=4096, help="The scene's width in pixels.")] = 256,
+    side: Annotated[int, Option(min=128, max=4096, help="The scene's width in pixels.")] = 256,
     overwrite: Overwrite = False,
     progress: Progress = None,
 ) -> None:

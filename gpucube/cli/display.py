@@ -43,20 +43,27 @@ def spans(numbers: Any) -> str:
 def facts(summary: dict[str, Any]) -> dict[str, str]:
     """The gist of a summary, for the terminal and the report."""
     left_out, shares = summary["left_out"], summary["explained_variance_ratio"]
-    source = "as asked; estimated: {}" if summary["settings"]["endmembers"] else "estimated"
+    source = "as asked" if summary["settings"]["endmembers"] else "estimated"
+    if summary["estimated_rank"] != summary["n_endmembers"]:
+        source += f"; all pixels together suggest {summary['estimated_rank']}"
+    warning = {}
+    if (fill := summary["suspected_nodata"]) is not None:
+        advice = f"if that means no data, run again with --nodata {fill:.9g}"
+        warning["Warning"] = f"an endmember's pixel holds {fill:g} in every band: {advice}"
     pixels = f"{left_out['nodata_pixels']:,} no-data"
     if screened := left_out["dead_or_spiked_pixels"]:
         pixels += f"; {screened:,} dead or spiked (from the endmember search only)"
     return {
         "Cube": " x ".join(map(str, summary["shape"])),
         "Backend": summary["backend"],
-        "Endmembers": f"{summary['n_endmembers']} ({source.format(summary['estimated_rank'])})",
+        "Endmembers": f"{summary['n_endmembers']} ({source})",
         "Components": f"{len(shares)}, with {sum(shares):.2%} of the variance",
         "Signal to noise": "not measurable"
         if summary["snr_db"] is None
         else f"{summary['snr_db']:.1f} dB",
         "Bands left out": spans(left_out["bands"]),
         "Pixels left out": pixels,
+        **warning,
     }
 
 

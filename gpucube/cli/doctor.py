@@ -64,7 +64,7 @@ def _checks() -> dict[str, Callable[[str], np.ndarray]]:
 
     def census(pixels: Spectra) -> Any:
         decoding = uploaded(pixels.decoding(cube.good_bands), pixels.backend)
-        return pixels.backend.census(whole(pixels), decoding)
+        return pixels.backend.census(whole(pixels), decoding, decoding.shift)
 
     def extremes(pixels: Spectra) -> Any:
         forms = padded(np.eye(8), np.float32), np.eye(8, dtype=np.float32)[-1]
@@ -86,6 +86,7 @@ def _checks() -> dict[str, Callable[[str], np.ndarray]]:
         "project": operation(model.transform),
         "residual norms": operation(NNLS(truth.endmembers).residual),
         "extremes": operation(extremes, points),
+        "squared norms": operation(lambda p: p.backend.squared_norms(whole(p).values), points),
         "ball sums": operation(ball_sums, points),
         "nnls, by table": operation(NNLS(truth.endmembers, sum_to_one=True).transform),
         "nnls, active set": operation(NNLS(many).transform, cube[:6]),

@@ -12,7 +12,8 @@ from gpucube.cube import Cube
 
 MOST_PANELS = 24
 _WIDTH = 9  # inches
-_MOST_PIXELS = 600  # along a map's side
+MOST_PIXELS = 200  # along a map's side, which is about its size on the page
+_STRIP_PIXELS = 1 << 16
 _MOST_POINTS = 4000  # in a profile
 _GAP = 4  # usual steps of the spectral axis
 
@@ -67,9 +68,7 @@ def maps(cube: Cube, colours: str = "viridis", least_top: float = 0.5) -> Figure
     if cube.ndim < 3:
         return _profiles(cube, names)
     rows, columns = cube.shape[:2]
-    image = np.asarray(
-        cube[:: math.ceil(rows / _MOST_PIXELS), :: math.ceil(columns / _MOST_PIXELS)]
-    )
+    image = _block_maxima(cube, [math.ceil(size / MOST_PIXELS) for size in (rows, columns)])
     across = min(len(names), 4 if len(names) in (4, 7, 8) or len(names) > 9 else 3)
     down, width = math.ceil(len(names) / across), min(_WIDTH / across, 4.5)
     shape = np.clip(rows / columns, 0.25, 2.5)
@@ -80,16 +79,30 @@ def maps(cube: Cube, colours: str = "viridis", least_top: float = 0.5) -> Figure
         # A few outliers may saturate, but a rare material must not leave the scale to its noise.
         top = max(np.percentile(known, 99.8), min(known.max(), least_top)) if known.size else 0
         palette = colormaps[colours].with_extremes(bad="0.8")
-        shown = axes.imshow(values, palette, vmin=0, vmax=top or 1, aspect="auto")
+        shown = axes.imshow(
+            values, palette, vmin=0, vmax=top or 1, aspect="auto", interpolation="nearest"
+        )
         axes.set(title=name, xticks=[], yticks=[], box_aspect=shape)
         figure.colorbar(shown, cax=axes.inset_axes((1.03, 0, 0.05, 1)))
     return figure
 
 
+def _block_maxima(cube: Cube, steps: list[int]) -> np.ndarray:
+    """Shrink a map a strip at a time. Skipping or averaging would hide small targets."""
+    height = steps[0] * max(1, _STRIP_PIXELS * len(cube) // cube.n_pixels // steps[0])
+    strips = []
+    for top in range(0, len(cube), height):
+        strip = np.asarray(cube[top : top + height])
+        for axis, step in enumerate(steps):
+            strip = np.fmax.reduceat(strip, np.arange(0, strip.shape[axis], step), axis)
+        strips.append(strip)
+    return np.concatenate(strips)
+
+
 def _profiles(cube: Cube, names: list[str]) -> Figure:
     figure, axes = _plot(3.2)
     step = math.ceil(cube.n_pixels / _MOST_POINTS)
-    values = np.asarray(cube[::step])
+    values = _block_maxima(cube, [step])
     _lines(figure, axes, np.arange(0, cube.n_pixels, step), values.T, names)
     axes.set_xlabel("position along the scan")
     return figure

@@ -41,6 +41,8 @@ def page(
     shown = figures.MOST_PANELS
     first = f" The first {shown} are shown." if len(endmembers) > shown else ""
     place = " This is the volume's middle slice." if cube.ndim > 3 else ""
+    if max(cube.shape[:-1]) > figures.MOST_PIXELS and cube.ndim > 2:
+        place += " Each dot shows the largest value of the pixels that it covers."
     sections = [
         _section(
             "Scree plot",

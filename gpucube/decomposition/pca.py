@@ -10,10 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.engine.bands import widened
 from gpucube.engine.estimator import Transformer, check_choice, check_enough, is_count
-from gpucube.engine.moments import Moments, measure, moments_of
+from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.steps import Mapping, Projection, Total, WithResidual
+from gpucube.engine.summation import measure, moments_of
 from gpucube.errors import InputError
 
 
@@ -91,7 +92,7 @@ class PCA(Transformer):
             mean = self.mean_.astype(scores.real)
             step = _Reconstruction(Projection.of(decoding, spectra), mean, len(mean))
             names = [f"band {band}" for band in range(self.n_features_in_)]
-            return deliver(scores, step, Result(names, out), overwrite=overwrite)[0]
+            return deliver(scores, step, Result(names, out, self._axis()), overwrite=overwrite)[0]
 
     def score_samples(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
         """Each pixel's log-likelihood under probabilistic PCA (Tipping and Bishop, 1999)."""
@@ -103,7 +104,7 @@ class PCA(Transformer):
         """The mean log-likelihood of the valid pixels."""
         with self._open(X) as pixels:
             total, count = pixels.reduce(Total(self._likelihood(pixels), pixels.real))
-        return float(total[0] / count[0]) if count[0] else float("nan")
+        return float(total / count) if count else float("nan")
 
     def _check_parameters(self) -> None:
         wanted = self.n_components
@@ -210,6 +211,7 @@ class _Likelihood(Mapping):
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         scores, norms = self.whitened.parts(backend, tile)
-        scores *= scores
-        distances = scores.sum(axis=1) + norms * norms if self.has_noise else scores.sum(axis=1)
+        distances = backend.squared_norms(scores)
+        if self.has_noise:
+            distances += norms * norms
         out[:, 0] = self.constant - distances / 2

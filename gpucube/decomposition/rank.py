@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpucube.engine.estimator import check_choice
-from gpucube.engine.moments import Moments, moments_of
+from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import open_spectra
+from gpucube.engine.summation import moments_of
 from gpucube.errors import InputError
 
 _MOST = 63  # real noise is not white, so a floor found later is only the spectrum's tail
@@ -51,7 +52,13 @@ def rank_from(moments: Moments) -> int:
     n_signal = _above_sharp_floor(values, moments)
     if n_signal is None:
         return min(_above_gradual_floor(values) + 1, most)
-    return min(n_signal + _mean_is_new(moments, values, n_signal), most)
+    if n_signal == 0:
+        return 1
+    variances, axes = moments.axes(n_signal)
+    signal = ~_from_noisy_bands(moments, variances, axes, values[n_signal])
+    return min(
+        int(signal.sum()) + _mean_is_new(moments, values, axes[signal], variances[signal]), most
+    )
 
 
 def noise_edge(variance: float, n_bands: int, n_pixels: int) -> float:
@@ -61,22 +68,23 @@ def noise_edge(variance: float, n_bands: int, n_pixels: int) -> float:
 
 def _above_sharp_floor(values: np.ndarray, moments: Moments) -> int | None:
     """Count the eigenvalues before a drop onto rounding, white noise or a flat run."""
-    rounding, size = moments.rounding(), len(values)
+    rounding, size, gentle = moments.rounding(), len(values), None
     for k in range(min(_MOST + 1, size)):
         # A few null directions come from repeated spectra or normalising; many, from no noise.
         is_null = values[k] <= rounding and k <= max(_FEW, size // 2)
         if is_null and (k == 0 or values[k - 1] > _SHARP**3 * values[k]):
             return k
         if k < size - 1 and _is_white(values[k:], len(moments.mean) - k, moments.count - 1 - k):
-            # Any smooth decline ends in a short stretch that passes for white.
-            is_long = size - k >= max(2 * k, 2 * _FEW)
-            if k == 0 or is_long or values[max(k - 3, 0)] >= _SHARP * values[k]:
+            if k == 0 or values[max(k - 3, 0)] >= _SHARP * values[k]:
                 return k
+            # Weak materials fade into a long floor, but so do the many faint effects of real data.
+            if size - k >= max(2 * k, 2 * _FEW) and k <= 2 * _above_gradual_floor(values):
+                gentle = k
             break
     for k in range(min(_MOST, size - _RUN - 1), 0, -1):
         if values[k - 1] >= _SHARP * values[k] and _is_flat(values, k) and values[k] > rounding:
             return k
-    return None
+    return gentle
 
 
 def _is_white(tail: np.ndarray, n_bands: int, n_pixels: int) -> bool:
@@ -97,18 +105,30 @@ def _above_gradual_floor(values: np.ndarray) -> int:
     return int(np.searchsorted(excess, _SHARE * excess[-1])) + 1
 
 
-def _mean_is_new(moments: Moments, values: np.ndarray, n_signal: int) -> bool:
+def _from_noisy_bands(
+    moments: Moments, variances: np.ndarray, axes: np.ndarray, floor: float
+) -> np.ndarray:
+    """Which axes stand above the floor only because their bands are noisier than the rest."""
+    n_bands = len(moments.mean)
+    if moments.count < 2 * n_bands or n_bands < 3 * len(axes) or floor <= moments.rounding():
+        return np.zeros(len(axes), bool)
+    inverse = np.linalg.inv(moments.matrix() + moments.count * moments.rounding() * np.eye(n_bands))
+    unexplained = 1 / inverse.diagonal() / (moments.count - n_bands)  # by all the other bands
+    noise = axes**2 @ unexplained
+    return (variances < _SHARP * noise) & (noise > _SHARP * np.median(unexplained))
+
+
+def _mean_is_new(
+    moments: Moments, values: np.ndarray, axes: np.ndarray, variances: np.ndarray
+) -> bool:
     """Whether the mean leaves the signal's span by more than the span's own uncertainty.
 
     It does where abundances sum to a constant: p materials then vary in only p - 1 directions.
     """
-    if n_signal == 0:
-        return True
-    axes = moments.axes(n_signal)[1]
     along = axes @ moments.mean
     outside = np.sum((moments.mean - along @ axes) ** 2)
-    noise = (values[n_signal:].sum() + moments.rounding()) / moments.count
-    return bool(outside > 4 * noise * (1 + np.sum(along**2 / values[:n_signal])))
+    noise = (max(values.sum() - variances.sum(), 0) + moments.rounding()) / moments.count
+    return bool(not len(axes) or outside > 4 * noise * (1 + np.sum(along**2 / variances)))
 
 
 def _hysime(moments: Moments) -> int:

@@ -16,22 +16,24 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall into step with no image w
 
 
 def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
-    """Return a few spectra that hold more than zeros; NaN outside `bands`.
+    """Return a few spectra that hold values; NaN outside `bands`.
 
-    It reads on until it has enough, so none come back only if the cube has none.
+    It reads on until enough of them hold more than zeros, or the cube ends.
     """
     n_pixels = pixels.cube.n_pixels
     most = pixels.plan(Memory(24 * pixels.width)).tile_pixels
     sizes = [min(size, most) for size in (_FIRST_LOOK, _SECOND_LOOK) if size < n_pixels]
     spread = [np.sort(np.arange(1, size + 1) * _GOLDEN_RATIO % 1 * n_pixels) for size in sizes]
-    found = np.empty((0, pixels.width))
+    found = zeros = np.empty((0, pixels.width))
     looks: list[Numbers] = [*(places.astype(np.int64) for places in spread), *runs(n_pixels, most)]
     for numbers in looks:
         spectra = np.where(bands, pixels.on_host(numbers), np.nan)
-        found = np.concatenate([found, spectra[(np.abs(spectra) > 0).any(axis=1)][:_FIRST_LOOK]])
+        peaks = np.fmax.reduce(np.abs(spectra), axis=1)
+        found = np.concatenate([found, spectra[peaks > 0][:_FIRST_LOOK]])
+        zeros = np.concatenate([zeros, spectra[peaks == 0]])[:_FIRST_LOOK]
         if len(found) >= _ENOUGH:
             break
-    return found
+    return np.concatenate([found, zeros])
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class _Census(Reduction):
         )
 
     def __call__(self, backend: Backend, tile: Tile) -> tuple[Array]:
-        return (backend.census(tile, self.decoding),)
+        return (backend.census(tile, self.decoding, self.decoding.shift),)
 
 
 def choose_bands(pixels: Spectra, candidates: np.ndarray) -> np.ndarray:
@@ -55,10 +57,10 @@ def choose_bands(pixels: Spectra, candidates: np.ndarray) -> np.ndarray:
     if len(sample) and not absent[:, candidates].any():
         return candidates
     (census,) = pixels.reduce(_Census(pixels.decoding(candidates)))
-    good = judge_bands(pixels.cube, candidates, census[:-1])
+    good = judge_bands(pixels.cube, candidates, census[:-2])
     if absent[:, good].any(axis=1).all():  # no whole pixel has been seen yet
         (census,) = pixels.reduce(_Census(pixels.decoding(good)))
-        if census[-1] == pixels.cube.n_pixels:
+        if census[-2] == pixels.cube.n_pixels:
             raise no_valid_pixel()
     return good
 
@@ -67,6 +69,8 @@ def judge_bands(cube: Cube, candidates: np.ndarray, absent: np.ndarray) -> np.nd
     """Keep the bands that hold a value, given how many pixels lack one in each."""
     present = cube.n_pixels - absent
     good = candidates & (present > 0)
+    if not candidates.any():
+        raise InputError("Every band is marked as bad: check good_bands.")
     if not good.any():
         raise no_valid_pixel()
     usual = np.sort(present[good])[good.sum() // 2]

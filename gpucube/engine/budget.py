@@ -45,6 +45,11 @@ class Budget:
         n_workers = 2 * self._backend.n_workers  # one waits while one runs
         if self._limit is not None:
             self.require(step.fixed)
+            if self._limit < need.per_pixel:
+                raise MemoryLimitError(
+                    f"memory_limit is {self._limit} bytes, less than one pixel needs: "
+                    'give it a unit, as in "2GB".'
+                )
             size = min(size, self._limit // _TILES_IN_LIMIT)
             n_workers = min(n_workers, max(1, self._limit // 2 // (size + need.fixed + 1)))
         return Plan(max(1, size // need.per_pixel), n_workers)

@@ -27,6 +27,17 @@ class Estimator(BaseEstimator):
         self.backend_ = pixels.backend.name
         self.n_features_in_ = len(good_bands)
         self.good_bands_ = good_bands.copy()
+        self.wavelengths_ = pixels.cube.wavelengths
+        self.wavelength_units_ = pixels.cube.wavelength_units
+
+    def _axis(self) -> dict[str, Any]:
+        """The ENVI entries that describe the fitted bands."""
+        entries: dict[str, Any] = {"bbl": self.good_bands_.astype(int).tolist()}
+        if self.wavelengths_ is not None:
+            entries["wavelength"] = self.wavelengths_.tolist()
+        if self.wavelength_units_:
+            entries["wavelength units"] = self.wavelength_units_
+        return entries
 
     def _check_fitted_on(self, cube: Cube) -> None:
         check_is_fitted(self, "good_bands_")

@@ -1,18 +1,11 @@
-"""The mean and scatter of a cube in one pass, and its principal axes."""
+"""The mean and scatter of some pixels, and their principal axes."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
 
-from gpucube.backends.protocol import CHUNK, Backend, Decoding, Memory, Sums, Tile
-from gpucube.engine.bands import judge_bands, no_valid_pixel, probe
-from gpucube.engine.pixels import Spectra
-from gpucube.engine.steps import Reduction
-from gpucube.errors import InputError
-
 _EPS = float(np.finfo(np.float64).eps)
-_ROUNDING_GROWTH = 0.3  # n products summed in chunks of c are off by 0.3 eps c / sqrt(n)
 
 
 @dataclass(frozen=True)
@@ -27,7 +20,7 @@ class Moments:
     n_excluded: int
     mean: np.ndarray
     eps: float  # the relative rounding of the pixels' values
-    sum_eps: float  # and of the sums of their products
+    blur: np.ndarray  # the rounding error of each band's sum of squares
     scatter: np.ndarray | None = None  # sum of outer products about the mean
     rows: np.ndarray | None = None
 
@@ -62,7 +55,7 @@ class Moments:
             n_excluded=self.n_excluded + other.n_excluded,
             mean=self.mean + gap * (other.count / count),
             eps=max(self.eps, other.eps),
-            sum_eps=max(self.sum_eps, other.sum_eps),
+            blur=self.blur + other.blur,
         )
 
     def about_origin(self) -> "Moments":
@@ -70,15 +63,16 @@ class Moments:
 
     def divided(self, units: np.ndarray) -> "Moments":
         """The moments of the pixels with each band divided by its unit."""
+        scaled = replace(self, mean=self.mean / units, blur=self.blur / units**2)
         if self.rows is not None:
-            return replace(self, mean=self.mean / units, rows=self.rows / units)
-        return replace(self, mean=self.mean / units, scatter=self.matrix() / np.outer(units, units))
+            return replace(scaled, rows=self.rows / units)
+        return replace(scaled, scatter=self.matrix() / np.outer(units, units))
 
     def restricted(self, bands: np.ndarray) -> "Moments":
         """The moments of some of the good bands."""
         good = self.good_bands.copy()
         good[self.good_bands] = bands
-        fewer = replace(self, good_bands=good, mean=self.mean[bands])
+        fewer = replace(self, good_bands=good, mean=self.mean[bands], blur=self.blur[bands])
         if self.rows is not None:
             return replace(fewer, rows=self.rows[:, bands])
         return replace(fewer, scatter=self.matrix()[np.ix_(bands, bands)])
@@ -108,100 +102,12 @@ class Moments:
 
     def rounding(self, axes: np.ndarray | None = None) -> np.ndarray:
         """The mean square, along each axis or along any, that rounding alone can produce."""
-        spread = self.variances
+        spread, blur = self.variances, self.blur / self.count
         # Storing perturbs each value in proportion to its size.
         stored = (self.mean**2 + spread) * (self.eps * (1 + np.sqrt(len(spread) / self.count))) ** 2
         solving = 8 * _EPS * spread.sum()
         if axes is None:
-            return self.sum_eps * spread.sum() + stored.max() + solving
+            return blur.sum() + stored.max() + solving
         # Summing perturbs each product in proportion to its two bands' spreads.
-        summed = 2 * (np.abs(axes) @ np.sqrt(spread)) ** 2 / np.sqrt(len(spread))
-        return self.sum_eps * (summed + 4 * axes**2 @ spread) + axes**2 @ stored + solving
-
-
-@dataclass(frozen=True)
-class _Summation(Reduction):
-    label = "Measuring the covariance"
-    decoding: Decoding
-    chunk: int
-
-    def memory(self, backend: Backend) -> Memory:
-        return backend.moments_memory(len(self.decoding.gain), self.decoding.gain.dtype)
-
-    def __call__(self, backend: Backend, tile: Tile) -> Sums:
-        return backend.moments(tile, self.decoding, self.chunk)
-
-
-def moments_of(pixels: Spectra) -> Moments:
-    """Choose the good bands and measure the moments, once for all methods of a call."""
-    if "moments" not in pixels.shared:
-        moments = measure(pixels, pixels.cube.good_bands, choose=True)
-        if not moments.count:
-            raise no_valid_pixel()
-        pixels.shared["moments"] = moments
-    return pixels.shared["moments"]
-
-
-def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Moments:
-    """Measure the moments in `bands`; with `choose`, in those of them that hold any value."""
-    cube, eps = pixels.cube, float(np.finfo(pixels.real).eps)
-    if cube.n_pixels < bands.sum():
-        return _from_rows(pixels, bands, choose, eps)
-    sample = probe(pixels, bands)
-    (centre, unit), chunk = _frame(sample), _chunk(cube.n_pixels, cube.n_bands)
-    good = bands & ~np.isnan(sample).all(axis=0) if choose and len(sample) else bands
-    census, sums, products = pixels.reduce(_Summation(pixels.decoding(good, centre, unit), chunk))
-    if choose and (good != (good := judge_bands(cube, bands, census[:-1]))).any():
-        census, sums, products = pixels.reduce(
-            _Summation(pixels.decoding(good, centre, unit), chunk)
-        )
-    upper = np.triu(products if good.all() else products[np.ix_(good, good)])
-    if not np.isfinite(upper).all():
-        raise InputError(
-            "Some values are so much larger than the rest that their squares overflow: "
-            "if they are fill values, name them with nodata."
-        )
-    count = cube.n_pixels - int(census[-1])
-    drift = sums[good] / max(count, 1)
-    scatter = (upper + np.triu(upper, 1).T - np.outer(drift, drift) * count) * unit**2
-    sum_eps = eps * max(1, _ROUNDING_GROWTH * min(chunk, count) / np.sqrt(count or 1))
-    mean = centre[good] + drift * unit
-    return Moments(good, count, int(census[-1]), mean, eps, sum_eps, scatter)
-
-
-def _chunk(n_pixels: int, n_bands: int) -> int:
-    """How many pixels to sum before moving to float64.
-
-    The chunks' errors cancel as they add up, so a small cube needs shorter ones. With many bands
-    they stay long enough to be worth the move.
-    """
-    balanced = max(np.sqrt(n_pixels) / _ROUNDING_GROWTH, n_bands / 2, 32)
-    return min(CHUNK, 2 ** int(np.log2(balanced)))
-
-
-def _frame(sample: np.ndarray) -> tuple[np.ndarray, float]:
-    """A centre that keeps float32 sums accurate, and a power of two that keeps them in range."""
-    if not len(sample):
-        return np.zeros(sample.shape[1]), 1.0
-    counts = (~np.isnan(sample)).sum(axis=0)
-    ranks = np.array([[0.5], [0.25], [0.75]]) * counts
-    median, low, high = np.take_along_axis(np.sort(sample, axis=0), ranks.astype(int), axis=0)
-    # Off the integers, since their squares' last bits would all round the same way.
-    centre = median + (high - low) / (10 * np.pi)
-    peaks = np.sort(np.fmax.reduce(np.abs(sample), axis=1))
-    return np.where(counts, centre, 0.0), 2.0 ** np.round(np.log2(peaks[len(peaks) // 2]))
-
-
-def _from_rows(pixels: Spectra, bands: np.ndarray, choose: bool, eps: float) -> Moments:
-    cube = pixels.cube
-    pixels.budget.require(16 * cube.n_pixels * cube.n_bands)
-    spectra = pixels.on_host(range(cube.n_pixels))
-    good = judge_bands(cube, bands, np.isnan(spectra).sum(axis=0)) if choose else bands
-    spectra = spectra[:, good]
-    rows = spectra[~np.isnan(spectra).any(axis=1)]
-    centre = rows[0].copy() if len(rows) else np.zeros(good.sum())  # constant bands stay exact
-    rows -= centre
-    drift = rows.sum(axis=0) / max(len(rows), 1)
-    rows -= drift
-    count = len(rows)
-    return Moments(good, count, cube.n_pixels - count, centre + drift, eps, _EPS, rows=rows)
+        summed = 2 * (np.abs(axes) @ np.sqrt(blur)) ** 2 / np.sqrt(len(blur))
+        return summed + axes**2 @ (4 * blur + stored) + solving

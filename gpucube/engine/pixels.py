@@ -141,7 +141,9 @@ class Spectra(Pixels):
 
     def __init__(self, cube: Cube, backend: Backend, budget: Budget, dtype: Any = None) -> None:
         super().__init__(cube, backend, budget, cube.n_bands, np.dtype(dtype or cube.tile_dtype))
-        if cube.copies_on_read or backend.name != "numpy":
+        # Only a GPU has a link to cross, behind which a tile is rearranged into a second copy.
+        self._travels = backend.xp is not np and cube.device_array is None
+        if cube.copies_on_read or self._travels:
             self.reading = self.reading.plus(Memory(cube.n_bands * self.dtype.itemsize))
         self.shared: dict[str, Any] = {}  # what one method found and the next can use
 
@@ -155,8 +157,7 @@ class Spectra(Pixels):
 
     def expect_passes(self) -> None:
         """Say that several passes follow, so that pixels cross the link to a GPU only once."""
-        travels = self.backend.name != "numpy" and self.cube.device_array is None
-        if travels and self._kept is None:
+        if self._travels and self._kept is None:
             self._keep("Uploading", self.plan(Memory()), self.cube.valid is not None)
 
     def on_host(self, numbers: Numbers) -> np.ndarray:

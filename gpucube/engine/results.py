@@ -3,12 +3,14 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpucube import io
+from gpucube.backends import share_memory
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
@@ -20,14 +22,18 @@ class Result(NamedTuple):
 
     names: Sequence[str] | str  # one name alone: an image with no band axis
     out: Any = None
+    axis: dict[str, Any] | None = None  # for spectra: the ENVI entries about their bands
 
     @property
-    def bands(self) -> list[str]:
-        return [self.names] if isinstance(self.names, str) else list(self.names)
+    def bands(self) -> dict[str, Any]:
+        names = [self.names] if isinstance(self.names, str) else list(self.names)
+        return {"band names": names, **(self.axis or {})}
 
 
 def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = False) -> list[Any]:
     """Map a step over the cube. Arrays come back as arrays, and files as cubes."""
+    if any(_collide(a.out, b.out) for a, b in combinations(results, 2)):
+        raise InputError("Two results would be written to the same place: give each its own.")
     with ExitStack() as files:
         targets = [_target(pixels, result, overwrite, files) for result in results]
         n_axes = pixels.cube.ndim
@@ -42,6 +48,13 @@ def check_destination(pixels: Spectra, out: Any, overwrite: bool) -> None:
     """Refuse a file now, rather than after a long fit."""
     if _is_path(out):
         output.check_free(output.files_of(Path(out)), pixels.cube, overwrite)
+
+
+def _collide(a: Any, b: Any) -> bool:
+    if not (_is_path(a) and _is_path(b)):
+        return share_memory(a, b)
+    first, second = ({path.resolve() for path in output.files_of(Path(out))} for out in (a, b))
+    return bool(first & second)
 
 
 def _is_path(out: Any) -> bool:

@@ -106,16 +106,16 @@ class WithResidual(Mapping):
 
 @dataclass(frozen=True)
 class Total(Reduction):
-    """The sum of each column of a mapping's result, and how many pixels have one."""
+    """The sum of a mapping's one column, and how many pixels have one."""
 
     label = "Summing"
     mapping: Mapping
     real: np.dtype
 
     def memory(self, backend: Backend) -> Memory:
-        return self.mapping.memory(backend).plus(Memory(self.mapping.width * 18))
+        return self.mapping.memory(backend).plus(Memory(18))
 
     def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, Array]:
-        values = self.mapping.new(backend, tile, self.real)
+        values = self.mapping.new(backend, tile, self.real).reshape(-1)
         known = values == values
-        return backend.xp.where(known, values, 0).sum(axis=0, dtype=np.float64), known.sum(axis=0)
+        return backend.xp.where(known, values, 0).sum(dtype=np.float64), known.sum()

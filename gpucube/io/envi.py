@@ -1,6 +1,7 @@
 """ENVI images and spectral libraries: a text header beside a raw array."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ def read(path: Path) -> Cube:
             raise header.error(_SPATIAL_SHAPE, "does not match the lines and samples")
         array = array.reshape(*spatial.astype(int), array.shape[-1])
     n_bands = array.shape[-1]
+    fwhm = header.numbers("fwhm")
     flags = header.numbers("bbl", n_bands)
     return Cube(
         array,
@@ -49,7 +51,9 @@ def read(path: Path) -> Cube:
         header.number("data ignore value"),
         good_bands=None if flags is None else flags != 0,
         wavelength_units=header.text("wavelength units"),
-        fwhm=header.numbers("fwhm", n_bands),
+        fwhm=np.repeat(fwhm, n_bands)
+        if fwhm is not None and len(fwhm) == 1
+        else header.numbers("fwhm", n_bands),
         band_names=names if names and len(names) == n_bands else None,
         georeference={key: text for key in _GEOREFERENCE if (text := header.text(key))},
         paths=[header.path.absolute()],
@@ -67,21 +71,24 @@ def data_files(header: Path) -> list[Path]:
     return list(found.values())
 
 
-def header_text(like: Cube, names: list[str], dtype: np.dtype) -> str:
-    """Describe a band-interleaved-by-pixel result that has a cube's spatial shape."""
+def header_text(like: Cube, bands: Mapping[str, Any], dtype: np.dtype) -> str:
+    """Describe a band-interleaved-by-pixel result that has a cube's spatial shape.
+
+    `bands` holds the header's entries about them, with "band names" among them.
+    """
     spatial = like.shape[:-1]
     samples = spatial[-1] if len(spatial) > 1 else 1
     entries: dict[str, Any] = {
         "samples": samples,
         "lines": like.n_pixels // samples,
-        "bands": len(names),
+        "bands": len(bands["band names"]),
         "header offset": 0,
         "file type": "ENVI Standard",
         "data type": next(code for code, name in _DTYPES.items() if name == dtype.str[1:]),
         "interleave": "bip",
         "byte order": int(dtype.str[0] == ">"),
         "data ignore value": "nan",
-        "band names": names,
+        **bands,
     }
     entries |= {key: text.split(", ") for key, text in (like.georeference or {}).items()}
     if len(spatial) != 2:
@@ -89,11 +96,17 @@ def header_text(like: Cube, names: list[str], dtype: np.dtype) -> str:
     return format_header(entries)
 
 
+def headers_of(data: Path) -> list[Path]:
+    """The files that could be a data file's header, the likeliest first."""
+    names = [
+        Path(f"{base}{end}") for base in (data, data.with_suffix("")) for end in (".hdr", ".HDR")
+    ]
+    return [name for name in names if name.is_file()]
+
+
 def _header_of(data: Path) -> Path:
-    for base in (data, data.with_suffix("")):
-        for suffix in (".hdr", ".HDR"):
-            if (header := Path(f"{base}{suffix}")).is_file():
-                return header
+    if found := headers_of(data):
+        return found[0]
     raise FormatError(
         f"{data} is not a .npy or .mat file and has no ENVI header beside it: "
         "convert it to one of these, or read it yourself and pass the array."
@@ -105,7 +118,6 @@ def _map(header: Header, data: Path | None) -> np.ndarray:
     shape = [header.integer(key, least=1) for key in ("lines", "samples", "bands")]
     code, order = header.integer("data type"), header.integer("byte order", 0)
     interleave = (header.text("interleave") or ("bsq" if shape[2] == 1 else "")).lower()
-    interleave = interleave.partition(";")[0].strip()
     if code not in _DTYPES:
         raise header.error("data type", f"must be a real type ({', '.join(map(str, _DTYPES))})")
     if order > 1:

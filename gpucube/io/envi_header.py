@@ -13,6 +13,7 @@ import numpy as np
 from gpucube.errors import FormatError
 
 _LARGEST = 16 << 20  # bytes; the header of 100,000 bands is a fifth of this
+_FREE_TEXT = ("description", "band names", "spectra names", "class names")  # ";" is no comment
 
 
 class Header:
@@ -22,9 +23,8 @@ class Header:
         self.path = path
         if path.stat().st_size > _LARGEST:
             raise FormatError(f"{path} is too large for an ENVI header: name the .hdr file.")
-        text = path.read_text("utf-8-sig", errors="replace").strip()
-        # The parser takes only a path, reads it in the locale's encoding, and warns of capitals.
-        text = re.sub(r"(?m)^[^={}\n]*=|\{[^{}]*\}", _lower_if_key, text)
+        text = _tidied(path.read_text("utf-8-sig", errors="replace"))
+        # The parser takes only a path, and reads it in the locale's encoding.
         with tempfile.TemporaryDirectory() as folder:
             tidy = Path(folder, "header")
             tidy.write_text(quote(text, safe=string.printable.replace("%", "")), "ascii")
@@ -32,9 +32,14 @@ class Header:
                 entries = envi.read_envi_header(str(tidy))
             except envi.EnviException as error:
                 raise FormatError(
-                    f"{path} is no ENVI header: it must start with ENVI and close every brace."
+                    f"{path} is no ENVI header: "
+                    "it must be UTF-8 text that starts with ENVI and closes every brace."
                 ) from error
-        self._entries = {" ".join(k.split()): v for k, v in entries.items() if v not in ("", [""])}
+        unset = ("", [""], "None")
+        self._entries = {" ".join(k.split()): v for k, v in entries.items() if v not in unset}
+        for key, value in self._entries.items():
+            if re.search(r"\n[^=\n]+=\s*\{", ",".join(value) if isinstance(value, list) else value):
+                raise self.error(key, "runs into the next entries, since its brace is not closed")
 
     def words(self, key: str) -> list[str] | None:
         if key not in self._entries:
@@ -50,7 +55,7 @@ class Header:
         if (words := self.words(key)) is None:
             return None
         try:
-            values = np.array([word.partition(";")[0] for word in words if word], np.float64)
+            values = np.array([word for word in words if word], np.float64)
         except ValueError as error:
             raise self.error(key, f"must hold numbers ({error})") from None
         if count is not None and len(values) != count:
@@ -73,8 +78,19 @@ class Header:
         return FormatError(f"'{key}' in {self.path} {problem}: correct the header.")
 
 
-def _lower_if_key(match: re.Match[str]) -> str:
-    return match[0] if match[0].startswith("{") else match[0].lower()
+def _tidied(text: str) -> str:
+    """Rewrite what people type, and what the parser would misread in silence or warn about."""
+    text = re.sub(r"(?m)^[ \t]*;.*$", "", text).strip()
+    text = re.sub(r"=\s*\n\s*\{", "= {", text)
+    text = re.sub(r"(?m)\}[^{}\n]*$", "}", text)
+    return re.sub(r"(?m)^([^={}\n]*)=[ \t]*(\{[^{}]*\}|.*)", _tidied_entry, text)
+
+
+def _tidied_entry(entry: re.Match[str]) -> str:
+    key, value = entry[1].lower(), entry[2]
+    if not (value.startswith("{") and key.strip() in _FREE_TEXT):
+        value = re.sub(r";[^}\n]*", "", value)
+    return f"{key}= {value}"
 
 
 def format_header(entries: Mapping[str, Any]) -> str:

@@ -28,6 +28,10 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
     array = _parsed(scipy.io.loadmat, path, variable_names=[name])[name]
     if array.ndim == 2 and grid and math.prod(grid) in array.shape:
         array, band_axis = _as_image(path, array, grid, band_axis), -1
+    if band_axis is None:  # the wavelengths may show which axis they belong to
+        lengths = {small[name].size for name in axis_names}
+        fitting = [axis for axis, size in enumerate(array.shape) if size in lengths]
+        band_axis = fitting[0] if len(fitting) == 1 else None
     cube = Cube(array, band_axis=-1 if band_axis is None else band_axis, paths=[path.absolute()])
     axes = [small[name].ravel() for name in axis_names if small[name].size == cube.n_bands]
     return Cube(cube, wavelengths=axes[0] if len(axes) == 1 else None)
@@ -56,7 +60,8 @@ def _choose(path: Path, shapes: dict[str, tuple[int, ...]], variable: str | None
         return candidates[0]
     if not tables:
         raise FormatError(
-            f"{path} holds no numeric matrix: save the cube as a variable of its own."
+            f"{path} holds no numeric matrix outside structs and cells: "
+            "save the cube as a variable of its own."
         )
     problem = "several arrays" if variable is None else f"no array named {variable!r}"
     choices = ", ".join(f"{name} ({' x '.join(map(str, shapes[name]))})" for name in tables)

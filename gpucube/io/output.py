@@ -2,9 +2,11 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +38,15 @@ def check_free(paths: Sequence[Path], source: Cube, overwrite: bool) -> None:
             raise OutputExistsError(
                 f"{path} is the input, which is never replaced: use another name."
             )
+    for data, header in pairwise(paths):
+        if header.suffix.lower() == ".hdr":
+            related = [*envi.headers_of(data), *envi.data_files(header)]
+            own = [path for path in (data, header) if path.exists()]
+            for other in related:
+                if not any(map(other.samefile, own)) and (header.exists() or data.exists()):
+                    raise OutputExistsError(
+                        f"{header} would be confused with {other.name} beside it: use another name."
+                    )
     for path in paths:
         if path.is_dir():
             raise OutputExistsError(f"{path} is a folder: use another name.")
@@ -53,19 +64,19 @@ def publish(drafts: Sequence[Path], paths: Sequence[Path]) -> None:
 
 @contextmanager
 def create(
-    path: Path, source: Cube, names: list[str], dtype: np.dtype, overwrite: bool
+    path: Path, source: Cube, bands: Mapping[str, Any], dtype: np.dtype, overwrite: bool
 ) -> Iterator[np.ndarray]:
-    """Yield a memory map with the source's spatial shape and one band for each name."""
+    """Yield a memory map with the source's spatial shape and the bands of some ENVI entries."""
     paths = files_of(path)
     check_free(paths, source, overwrite)
     paths[0].parent.mkdir(parents=True, exist_ok=True)
     drafts = [path.with_name(f".{uuid.uuid4().hex}.partial") for path in paths]
-    shape = (*source.shape[:-1], len(names))
+    shape = (*source.shape[:-1], len(bands["band names"]))
     try:
         if len(paths) == 1:
             array = np.lib.format.open_memmap(drafts[0], "w+", dtype, shape)
         else:
-            drafts[1].write_text(envi.header_text(source, names, dtype), "utf-8")
+            drafts[1].write_text(envi.header_text(source, bands, dtype), "utf-8")
             array = np.memmap(drafts[0], dtype, "w+", shape=shape)
         _allocate(drafts[0])
         yield np.asarray(array)

@@ -14,12 +14,15 @@ from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Mapping, WithResidual
 from gpucube.unmixing.subspace import Noise, Subspace
 
-_ENOUGH_BANDS = 16  # to tell noise or a spike from a spectrum by its shape
+_SPARE_BANDS = 4  # beyond the signal subspace, to measure a pixel's own noise
 _SURPRISE = 14  # noise passes for signal about once in exp(14) pixels
 _DARKEST_MATERIAL = 0.1  # of the typical norm: a brighter pixel is never dead for the scene's noise
+_BRIGHTEST_DEAD = 0.3  # nor, beyond this, for its own
+_SPIKE_BANDS = 16  # to tell a spike from a spectrum by its shape
 _SPIKE_DEVIATIONS = 6
 _SPIKE_SHARE = 0.3  # of the pixel's squared distance from the mean
-_SPIKE_FLANK = 0.25  # of its height, in the lower of the two neighbouring bands
+_SPIKE_FLANK = 0.25  # of its height, in the neighbouring bands
+_TOWERING = 10  # times the mean spectrum's peak: a spike this high may be three bands wide
 
 
 def failed_tests(
@@ -28,7 +31,7 @@ def failed_tests(
     """The tests that some picked pixel fails. `any_dark` says that another pixel is dead."""
     dark, moments = Dark.of(pixels, through_origin, noise), through_origin.moments
     failed: list[Mapping] = [dark] if any_dark or pixels.apply(dark, picks).any() else []
-    if len(moments.mean) >= _ENOUGH_BANDS:
+    if len(moments.mean) >= _SPIKE_BANDS:
         spiked = Spiked.of(pixels, moments)
         if pixels.apply(spiked, picks).any():
             failed.append(spiked)
@@ -60,8 +63,8 @@ class Dark(Mapping):
     def of(cls, pixels: Spectra, through_origin: Subspace, noise: Noise) -> "Dark":
         n_axes, n_bands = through_origin.axes.shape
         n_outside, own_factor = n_bands - n_axes, 0.0
-        if n_outside >= _ENOUGH_BANDS:
-            own_factor = min(_chi_squared(n_axes), n_bands) / n_outside
+        if n_outside >= _SPARE_BANDS:
+            own_factor = _chi_squared(n_axes) / n_outside
         projection = through_origin.projection(pixels)
         split = WithResidual.of(projection, projection.decoding, through_origin.full_axes)
         return cls(split, dark_radius(through_origin, noise) ** 2, own_factor)
@@ -71,9 +74,10 @@ class Dark(Mapping):
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         inside, outside = self.split.parts(backend, tile)
-        inside *= inside
-        bounds = backend.xp.maximum(outside * outside * self.own_factor, self.scene_bound)
-        out[:, 0] = inside.sum(axis=1) <= bounds
+        own_bounds = backend.xp.minimum(outside * outside * self.own_factor, _BRIGHTEST_DEAD**2)
+        out[:, 0] = backend.squared_norms(inside) <= backend.xp.maximum(
+            own_bounds, self.scene_bound
+        )
 
 
 @dataclass(frozen=True)
@@ -85,13 +89,16 @@ class Spiked(Mapping):
     decoding: Decoding
     bands: Array  # the good ones' numbers
     limits: Array  # the height that is rare in each
+    towering: float
 
     @classmethod
     def of(cls, pixels: Spectra, moments: Moments) -> "Spiked":
         good, unit = moments.good_bands, np.sqrt(moments.variances.sum()) or 1.0
         limits = _SPIKE_DEVIATIONS * np.sqrt(moments.variances) / unit
         decoding = pixels.decoding(good, widened(moments.mean, good, 0.0), unit)
-        return cls(decoding, np.flatnonzero(good), limits.astype(pixels.real))
+        level = max(np.abs(moments.mean).max(), np.median(np.sqrt(moments.variances)))
+        towering = float(_TOWERING * level / unit)
+        return cls(decoding, np.flatnonzero(good), limits.astype(pixels.real), towering)
 
     def memory(self, backend: Backend) -> Memory:
         return Memory(3 * self.decoding.shift.itemsize * len(self.bands) + 128)
@@ -102,8 +109,11 @@ class Spiked(Mapping):
             heights = xp.abs((tile.values[:, bands] - coding.shift[bands]) * coding.gain[bands])
             rows, band, last = xp.arange(len(heights)), heights.argmax(axis=1), len(bands) - 1
             peak = heights[rows, band]
-            before, after = xp.abs(band - 1), last - xp.abs(last - band - 1)  # mirrored at the ends
-            narrow = xp.minimum(heights[rows, before], heights[rows, after]) < _SPIKE_FLANK * peak
-            heights *= heights
-            dominant = peak * peak > _SPIKE_SHARE * heights.sum(axis=1)
+
+            def falls_within(gap: int) -> Array:  # mirrored at the ends
+                before, after = xp.abs(band - gap), last - xp.abs(last - band - gap)
+                return xp.maximum(heights[rows, before], heights[rows, after]) < _SPIKE_FLANK * peak
+
+            narrow = falls_within(1) | (falls_within(2) & (peak > self.towering))
+            dominant = peak * peak > _SPIKE_SHARE * (heights * heights).sum(axis=1)
         out[:, 0] = narrow & dominant & (peak > self.limits[band])

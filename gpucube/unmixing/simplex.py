@@ -127,7 +127,7 @@ def count_near_origin(points: Pixels, radius: float) -> int:
 
 
 def largest_norm(points: Pixels) -> float:
-    return float(np.sqrt(points.reduce(_LargestSquare(points.width))[0].max()))
+    return float(np.sqrt(points.reduce(_LargestSquare())[0].max()))
 
 
 @dataclass(frozen=True)
@@ -165,13 +165,12 @@ class _Neighbours(Reduction):
 @dataclass(frozen=True)
 class _LargestSquare(Reduction):
     label = "Measuring the points"
-    width: int
 
     def memory(self, backend: Backend) -> Memory:
-        return Memory(8 * (self.width + 3))
+        return Memory(24)
 
     def __call__(self, backend: Backend, tile: Tile) -> tuple[Array]:
-        squares = (tile.values * tile.values).sum(axis=1)
+        squares = backend.squared_norms(tile.values)
         return (backend.xp.where(squares == squares, squares, 0).max(),)
 
     def merge(self, backend: Backend, total: Any, part: Any) -> Any:

@@ -8,9 +8,10 @@ from sklearn.utils import check_random_state
 from gpucube.backends.host.least_squares import MAX_UNKNOWNS
 from gpucube.decomposition.rank import rank_from
 from gpucube.engine.estimator import Transformer, check_choice, check_enough, is_count
-from gpucube.engine.moments import Moments, measure, moments_of
+from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Pixels, Spectra
 from gpucube.engine.steps import Mapping, Total
+from gpucube.engine.summation import measure, moments_of
 from gpucube.errors import InputError
 from gpucube.unmixing import screening, simplex
 from gpucube.unmixing.nnls import NNLS, Residual, unmixing
@@ -219,4 +220,4 @@ class _Search:
 
 def _total_residual(points: Pixels, endmembers: np.ndarray) -> float:
     mixture = unmixing(points, endmembers, np.ones(points.width, bool), False, True)
-    return float(points.reduce(Total(Residual(mixture), points.real))[0][0])
+    return float(points.reduce(Total(Residual(mixture), points.real))[0])

@@ -38,6 +38,7 @@ def make_tile(ops, dtype, n_pixels, n_bands):
     base = -base if dtype.kind == "i" else base
     values = (base + rng.uniform(-40, 40, (n_pixels, n_bands))).astype(dtype)
     valid, absent = rng.random(n_pixels) > 0.1, rng.random(values.shape) < 0.1 / n_bands
+    values[::9, 1:] = values[0, 1:]  # filled, since band 0 is left out
     gain = rng.uniform(0.5, 2, n_bands)
     valid[0], absent[0] = True, False
     if n_bands > 3:
@@ -59,10 +60,12 @@ def tolerance(dtype):
 
 def check_moments(ops, case):
     tile, decoding, meaning, absent = make_tile(ops, *case)
-    usable = meaning[~np.isnan(meaning[:, 0])]
-    census, sums, products = map(to_host, ops.moments(tile, decoding, 256))
-    assert census.tolist() == [*absent.sum(axis=0), len(meaning) - len(usable)]
-    assert to_host(ops.census(tile, decoding)).tolist() == census.tolist()
+    whole, fill = ~np.isnan(meaning[:, 0]), to_host(tile.values)[0].astype(decoding.shift.dtype)
+    filled = whole & (meaning == meaning[0]).all(axis=1)
+    usable, fill = meaning[whole & ~filled], ops.xp.asarray(fill)
+    census, sums, products = map(to_host, ops.moments(tile, decoding, fill, 256))
+    assert census.tolist() == [*absent.sum(axis=0), np.sum(~whole), filled.sum()]
+    assert to_host(ops.census(tile, decoding, fill)).tolist() == census.tolist()
     assert_close(sums, usable.sum(axis=0), 10 * tolerance(case[0]))
     assert_close(np.triu(products), np.triu(usable.T @ usable), tolerance(case[0]))
 
@@ -113,6 +116,9 @@ def test_extremes_and_ball_sums(ops, dtype, n_points, width, n_forms):
     assert to_host(rows)[:n_forms].tolist() == np.nanargmax(scores, axis=0).tolist()
     assert to_host(maxima)[:n_forms].tolist() == np.nanmax(scores, axis=0).tolist()
 
+    np.testing.assert_array_equal(
+        to_host(ops.squared_norms(asarray(points))), (points**2).sum(axis=1)
+    )
     centres = points[~np.isnan(points[:, 0])][:n_forms]
     radii = (np.arange(n_forms) % 4).astype(dtype)
     sums = to_host(ops.ball_sums(asarray(points), asarray(centres), asarray(radii)))

@@ -57,6 +57,7 @@ template <class T> T max(T a, T b) { return b > a || a != a ? b : a; }
 inline int __popc(unsigned value) { return __builtin_popcount(value); }
 inline int __ffs(int value) { return __builtin_ffs(value); }
 inline double rsqrt(double value) { return 1 / sqrt(value); }
+inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 inline float __int_as_float(int value) { return __builtin_bit_cast(float, value); }
 
 namespace emu {

@@ -21,10 +21,13 @@ SPECIALISATIONS = {
         "project": [(t, quads) for t in STORED for quads in (1, 2, 3, 4)],
         "residual_norms": [(t,) for t in STORED],
     },
-    "extremes.cu": {"extremes": [(t,) for t in REAL], "ball_sums": [(t,) for t in REAL]},
+    "extremes.cu": {
+        name: [(t,) for t in REAL]
+        for name in ("extremes", "best_of_warps", "squared_norms", "ball_sums")
+    },
     "nnls.cu": {
         "pivot": [(t, quads) for t in REAL for quads in (1, 2, 3)],
-        "active_set": [(t,) for t in REAL],
+        "active_set": [(t, spilled) for t in REAL for spilled in (0, 1)],
     },
 }
 

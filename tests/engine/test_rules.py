@@ -85,7 +85,7 @@ def test_a_band_that_would_exclude_most_pixels_is_named(method, n_values):
 def test_a_band_that_the_first_look_misses_is_kept(backend, monkeypatch):
     table = CUBE.reshape(-1, 37)
     monkeypatch.setattr(
-        "gpucube.engine.moments.probe", lambda *_: np.where(np.arange(37), table[:9], np.nan)
+        "gpucube.engine.summation.probe", lambda *_: np.where(np.arange(37), table[:9], np.nan)
     )
     same(
         gpucube.PCA(2, backend=backend).fit_transform(table),

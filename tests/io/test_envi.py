@@ -78,7 +78,7 @@ def test_data_of_another_size_are_refused_on_opening(tmp_path, lines, actual):
         ("interleave = bls", "bsq, bil or bip"),
         ("byte order = 2", "0 or 1"),
         ("wavelength = {1, 2}", "2 values where 3"),
-        ("wavelength = {1, 2, 3", "close every brace"),
+        ("wavelength = {1, 2, 3", "closes every brace"),
         ("reflectance scale factor = 0", "positive"),
         ("file compression = 1", "plain ENVI"),
     ],

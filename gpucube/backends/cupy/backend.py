@@ -65,6 +65,7 @@ class CupyBackend:
     moments = staticmethod(moments.moments)
     residual_norms = staticmethod(project.residual_norms)
     project = staticmethod(project.project)
+    squared_norms = staticmethod(extremes.squared_norms)
     ball_sums = staticmethod(extremes.ball_sums)
     extremes = staticmethod(extremes.extremes)
     nnls_memory = staticmethod(nnls.memory)

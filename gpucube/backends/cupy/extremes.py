@@ -19,8 +19,17 @@ def extremes(points: Any, forms: Any, divisor: Any) -> tuple[Any, Any]:
     arguments = points, np.int64(n_points), n_dimensions, forms, pitch, divisor, maxima, rows
     grid = blocks_for(n_warps, BLOCK // WARP), pitch // PANEL
     launch("extremes.extremes", (points.dtype,), grid, *arguments)
-    winners = maxima.argmax(axis=0), cupy.arange(pitch)  # the first warp wins a tie
-    return maxima[winners], rows[winners]
+    best = cupy.empty(pitch, points.dtype), cupy.empty(pitch, np.int64)
+    grid = pitch * WARP // BLOCK, 1
+    launch("extremes.best_of_warps", (points.dtype,), grid, maxima, rows, n_warps, pitch, *best)
+    return best
+
+
+def squared_norms(points: Any) -> Any:
+    out, grid = cupy.empty(len(points), points.dtype), (blocks_for(len(points), BLOCK),)
+    arguments = points, np.int64(len(points)), points.shape[1], out
+    launch("extremes.squared_norms", (points.dtype,), grid, *arguments)
+    return out
 
 
 def ball_sums(points: Any, centres: Any, radii: Any) -> Any:

@@ -30,7 +30,13 @@ def nnls(points: Any, problem: LeastSquares, out: Any) -> None:
     matrices = problem.columns, problem.gram, problem.gram.shape[1]
     arguments = *sizes, *matrices, *ending, problem.rank, _SHARE, spill, out
     shared_bytes = work if spill is None else 0
-    launch("nnls.active_set", (real,), (n_blocks,), *arguments, shared_bytes=shared_bytes)
+    launch(
+        "nnls.active_set",
+        (real, int(spill is not None)),
+        (n_blocks,),
+        *arguments,
+        shared_bytes=shared_bytes,
+    )
 
 
 def memory(problem: LeastSquares) -> Memory:

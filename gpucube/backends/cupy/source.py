@@ -13,7 +13,14 @@ from gpucube.backends.host import least_squares
 
 _SETTINGS = {
     protocol: ("CHUNK", "PANEL"),
-    least_squares: ("BLOCK_ROUNDS", "TABLE_ROUNDS", "UNSOLVED", "NEGLIGIBLE", "STEPS_PER_UNKNOWN"),
+    least_squares: (
+        "MAX_UNKNOWNS",
+        "BLOCK_ROUNDS",
+        "TABLE_ROUNDS",
+        "UNSOLVED",
+        "NEGLIGIBLE",
+        "STEPS_PER_UNKNOWN",
+    ),
 }
 OPTIONS = (
     "--std=c++17",

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpucube.backends.protocol import LeastSquares, padded
 
-MAX_UNKNOWNS = 1024
+MAX_UNKNOWNS = 1024  # a power of two, which the CUDA solver uses as a mask
 
 # The CPU and the CUDA solver share these settings.
 TABLE_UNKNOWNS = 10  # 2 ** 10 supports still fit in the cache

@@ -61,13 +61,17 @@ def shifted(values: Any, pixel: int, band: int, coding: Any) -> Any:
 
 
 @inlined
+def in_use(vector: Any, band: int, coding: Any) -> Any:
+    """Put 0 in bands that are left out, or lie past the last."""
+    gain = coding[1]
+    return where(_load_bands(gain, 0, band, gain.size) == splat(0, gain), splat(0, gain), vector)
+
+
+@inlined
 def scaled(difference: Any, band: int, coding: Any) -> Any:
-    """Finish decoding. Bands that are left out, or lie past the last, become 0."""
     _, gain, offset, _ = coding
-    gains, zero = _load_bands(gain, 0, band, gain.size), splat(0, gain)
-    return where(
-        gains == zero, zero, fma(difference, gains, _load_bands(offset, 0, band, gain.size))
-    )
+    gains, offsets = _load_bands(gain, 0, band, gain.size), _load_bands(offset, 0, band, gain.size)
+    return in_use(fma(difference, gains, offsets), band, coding)
 
 
 @inlined

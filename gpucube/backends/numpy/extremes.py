@@ -28,6 +28,10 @@ def extremes(
     return maxima, rows
 
 
+def squared_norms(points: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", points, points)
+
+
 def ball_sums(points: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
     sums = np.zeros((len(centres), points.shape[1] + 1))
     _ball_sums(points, padded(centres.T, points.dtype), padded(radii**2, points.dtype), sums)

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.backends.numpy.decode import arguments, is_valid, scaled, scratch, shifted
+from gpucube.backends.numpy.decode import arguments, in_use, is_valid, scaled, scratch, shifted
 from gpucube.backends.numpy.products import add_square
 from gpucube.backends.numpy.simd import (
     LANES,
     bits,
     compiled,
     convert,
+    fma,
     inlined,
     load,
     splat,
@@ -24,44 +25,49 @@ _SHORT_CHUNK = 256  # two such panels stay in the first-level cache
 _CACHED_BANDS = 512  # with more, the float64 sums leave the cache, and longer chunks pay
 
 
-def census(tile: Tile, decoding: Decoding) -> np.ndarray:
-    return _sums(tile, decoding, _SHORT_CHUNK, with_products=False).census
+def census(tile: Tile, decoding: Decoding, fill: np.ndarray) -> np.ndarray:
+    return _sums(tile, decoding, fill, _SHORT_CHUNK, with_products=False).census
 
 
-def moments(tile: Tile, decoding: Decoding, chunk: int) -> Sums:
+def moments(tile: Tile, decoding: Decoding, fill: np.ndarray, chunk: int) -> Sums:
     chunk = min(chunk, _SHORT_CHUNK) if tile.values.shape[1] <= _CACHED_BANDS else chunk
-    return _sums(tile, decoding, chunk, with_products=True)
+    return _sums(tile, decoding, fill, chunk, with_products=True)
 
 
 def memory(n_bands: int, real: np.dtype) -> Memory:
     return Memory((n_bands + LANES) * real.itemsize, 16 * (n_bands + LANES) ** 2)
 
 
-def _sums(tile: Tile, decoding: Decoding, chunk: int, with_products: bool) -> Sums:
+def _sums(
+    tile: Tile, decoding: Decoding, fill: np.ndarray, chunk: int, with_products: bool
+) -> Sums:
     (n_pixels, n_bands), real = tile.values.shape, decoding.gain.dtype
-    present = scratch(1, n_bands, real)[0]
+    present, shifted_fill = scratch(2, n_bands, real)
+    shifted_fill[:n_bands] = fill - decoding.shift
     pitch = len(present)
     # The spare row keeps the panels' starts out of each other's cache sets.
     block = scratch(pitch // LANES, (min(n_pixels, chunk) + 1) * LANES, real)
-    counts, sums = np.zeros(n_bands + 1, np.int64), np.zeros(pitch)
+    counts, sums = np.zeros(n_bands + 2, np.int64), np.zeros(pitch)
     products = scratch(pitch if with_products else 0, pitch, np.dtype(np.float64))
-    _add_chunks(*arguments(tile, decoding), block, present, counts, sums, products)
+    _add_chunks(*arguments(tile, decoding), shifted_fill, block, present, counts, sums, products)
     return Sums(counts, sums[:n_bands], products[:n_bands, :n_bands])
 
 
 @inlined
-def _fill_row(values: Any, pixel: int, coding: Any, block: Any, row: int, present: Any) -> bool:
-    """Decode a pixel into the block, count its values, and say whether it has all that it needs."""
+def _add_row(
+    values: Any, pixel: int, coding: Any, fill: Any, block: Any, row: int, present: Any
+) -> tuple[bool, bool]:
+    """Decode a pixel into the block and count its values. Say if it is whole, and if filled."""
     zero, one = splat(0, block), splat(1, block)
-    poison = zero
+    distance = zero  # from the fill; NaN if a value is absent
     for panel in range(len(block)):
         band = panel * LANES
         difference = shifted(values, pixel, band, coding)
-        nan_if_absent = difference * zero
-        store(present, band, load(present, band) + where(nan_if_absent == zero, one, zero))
-        poison = poison + scaled(nan_if_absent, band, coding)
+        store(present, band, load(present, band) + where(difference * zero == zero, one, zero))
+        gap = fma(difference, zero, where(difference == load(fill, band), zero, one))
+        distance = distance + in_use(gap, band, coding)
         store(block, panel * block.shape[1] + row * LANES, scaled(difference, band, coding))
-    return bits(poison != poison) == 0
+    return bits(distance != distance) == 0, bits(distance != zero) == 0
 
 
 @compiled
@@ -69,6 +75,7 @@ def _add_chunks(
     values: Any,
     valid: Any,
     coding: Any,
+    fill: Any,
     block: Any,
     present: Any,
     counts: Any,
@@ -78,10 +85,12 @@ def _add_chunks(
     (n_pixels, n_bands), (n_panels, panel_size) = values.shape, block.shape
     chunk, pitch = panel_size // LANES - 1, present.size
     for first in range(0, n_pixels, chunk):
-        size, n_rows = min(chunk, n_pixels - first), 0
+        size, n_rows, n_filled = min(chunk, n_pixels - first), 0, 0
         for pixel in range(first, first + size):
             if is_valid(valid, pixel):
-                n_rows += _fill_row(values, pixel, coding, block, n_rows, present)
+                whole, filled = _add_row(values, pixel, coding, fill, block, n_rows, present)
+                n_rows += whole and not filled
+                n_filled += whole and filled
         for down in range(n_panels if products.size else 0):
             left, total = down * panel_size, load(sums, down * LANES)
             for row in range(n_rows):
@@ -90,7 +99,8 @@ def _add_chunks(
             for across in range(down, n_panels):
                 corner = (down * pitch + across) * LANES
                 add_square(block, left, across * panel_size, n_rows, products, corner, pitch)
-        counts[n_bands] += size - n_rows
+        counts[n_bands] += size - n_rows - n_filled
+        counts[n_bands + 1] += n_filled
         for band in range(n_bands):
             counts[band] += size - int(present[band])
             present[band] = 0

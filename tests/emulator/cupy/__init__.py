@@ -19,7 +19,6 @@ __all__ = [
     "empty",
     "get_default_memory_pool",
     "maximum",
-    "may_share_memory",
     "minimum",
     "ndarray",
     "where",
@@ -52,10 +51,6 @@ def asarray(a, dtype=None):
     if source.ndim > 1 and source.flags.f_contiguous:  # CuPy keeps this order too
         return ndarray(memory.copy_of(source.T).T)
     return ndarray(memory.copy_of(source))
-
-
-def may_share_memory(a, b):
-    return np.may_share_memory(on_host(a), on_host(b))
 
 
 class _MemoryPool:

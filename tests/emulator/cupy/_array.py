@@ -68,6 +68,10 @@ class ndarray:
     def flags(self):
         return types.SimpleNamespace(c_contiguous=self._values.flags.c_contiguous)
 
+    @property
+    def data(self):
+        return types.SimpleNamespace(ptr=self._values.ctypes.data)
+
     def __len__(self):
         return len(self._values)
 

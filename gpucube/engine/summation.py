@@ -1,0 +1,143 @@
+"""Measures a cube's moments in one pass, accurately in spite of float32."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucube.backends.protocol import (
+    CHUNK,
+    Array,
+    Backend,
+    Decoding,
+    Memory,
+    Sums,
+    Tile,
+    shift_dtype,
+)
+from gpucube.engine.bands import judge_bands, no_valid_pixel, probe
+from gpucube.engine.moments import Moments
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.steps import Reduction
+from gpucube.errors import InputError
+
+_ROUNDING_GROWTH = 0.3  # n products summed in chunks of c are off by 0.3 eps c / sqrt(n)
+_UNIT_RANGE = 2.0**-40  # a band that looks smaller than this may yet reach the others' size
+
+
+@dataclass(frozen=True)
+class _Summation(Reduction):
+    label = "Measuring the covariance"
+    decoding: Decoding
+    fill: Array
+    chunk: int
+
+    def memory(self, backend: Backend) -> Memory:
+        return backend.moments_memory(len(self.decoding.gain), self.decoding.gain.dtype)
+
+    def __call__(self, backend: Backend, tile: Tile) -> Sums:
+        return backend.moments(tile, self.decoding, self.fill, self.chunk)
+
+
+def moments_of(pixels: Spectra) -> Moments:
+    """Choose the good bands and measure the moments, once for all methods of a call."""
+    if "moments" not in pixels.shared:
+        moments = measure(pixels, pixels.cube.good_bands, choose=True)
+        if not moments.count:
+            raise no_valid_pixel()
+        pixels.shared["moments"] = moments
+    return pixels.shared["moments"]
+
+
+def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Moments:
+    """Measure the moments in `bands`; with `choose`, in those of them that hold any value.
+
+    Copies of one spectrum, such as a border of zeros, would all round the same way. They are only
+    counted, and join the sums in float64.
+    """
+    cube = pixels.cube
+    if cube.n_pixels < bands.sum():
+        return _from_rows(pixels, bands, choose)
+    sample = probe(pixels, bands)
+    stored_fill = _commonest(pixels, sample)
+    fill = stored_fill * cube.scale + cube.offset
+    (centre, unit), chunk = _frame(sample, fill), _chunk(cube.n_pixels, cube.n_bands)
+
+    def summed(bands: np.ndarray) -> list[np.ndarray]:
+        return pixels.reduce(_Summation(pixels.decoding(bands, centre, unit), stored_fill, chunk))
+
+    guess = bands & ~np.isnan(sample).all(axis=0) if choose and len(sample) else bands
+    census, sums, products = summed(guess)
+    good = judge_bands(cube, bands, census[:-2]) if choose else bands
+    if (good != guess).any():
+        census, sums, products = summed(good)
+    n_missing, n_filled = census[-2:].tolist()
+    count, unit = cube.n_pixels - n_missing - n_filled, unit[good]
+    upper = np.triu(products if good.all() else products[np.ix_(good, good)])
+    if not np.isfinite(upper).all():
+        raise InputError(
+            "Some values are so much larger than the rest that their squares overflow: "
+            "if they are fill values, name them with nodata."
+        )
+    drift = sums[good] / max(count, 1)
+    scatter = (upper + np.triu(upper, 1).T - np.outer(drift, drift) * count) * np.outer(unit, unit)
+    growth = max(1, _ROUNDING_GROWTH * min(chunk, count) / np.sqrt(count or 1))
+    blur = np.finfo(pixels.real).eps * growth * upper.diagonal() * unit**2
+    mean, eps = centre[good] + drift * unit, _stored_eps(pixels)
+    moments = Moments(good, count, n_missing, mean, eps, blur, scatter)
+    filled = Moments(good, n_filled, 0, fill[good], eps, 0 * blur, rows=np.empty((0, len(mean))))
+    return filled.merged(moments) if n_filled else moments
+
+
+def _commonest(pixels: Spectra, sample: np.ndarray) -> np.ndarray:
+    """The stored values of a spectrum that repeats in the sample, or else zeros."""
+    cube, stored = pixels.cube, np.zeros(pixels.width)
+    for spectrum, times in Counter(row.tobytes() for row in sample).most_common(1):
+        if times > 1:
+            stored = (np.frombuffer(spectrum) - cube.offset) / np.where(cube.scale, cube.scale, 1)
+    stored = np.nan_to_num(stored if cube.tile_dtype.kind == "f" else np.rint(stored))
+    return stored.astype(shift_dtype(pixels.dtype))
+
+
+def _frame(sample: np.ndarray, fill: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A centre that keeps float32 sums accurate, and powers of two that keep them in range."""
+    telling = (np.abs(sample) > 0).any(axis=1) & (np.abs(sample - fill) > 0).any(axis=1)
+    sample = sample[telling] if telling.any() else np.vstack([sample, fill])
+    counts = (~np.isnan(sample)).sum(axis=0)
+    ranks = (np.array([[0.5], [0.25], [0.75]]) * counts).astype(int)
+    median, low, high = np.nan_to_num(np.take_along_axis(np.sort(sample, axis=0), ranks, axis=0))
+    sizes = np.maximum(np.abs(low), np.abs(high))
+    largest = sizes.max() or np.nanmax(np.abs(sample)) or 1.0
+    sizes = np.where(sizes, np.maximum(sizes, largest * _UNIT_RANGE), largest)
+    # Off the integers, since their squares' last bits would all round the same way.
+    return median + (high - low) / (10 * np.pi), 2.0 ** np.round(np.log2(sizes))
+
+
+def _chunk(n_pixels: int, n_bands: int) -> int:
+    """How many pixels to sum before moving to float64.
+
+    The chunks' errors cancel as they add up, so a small cube needs shorter ones. With many bands
+    they stay long enough to be worth the move.
+    """
+    balanced = max(np.sqrt(n_pixels) / _ROUNDING_GROWTH, n_bands / 2, 32)
+    return min(CHUNK, 2 ** int(np.log2(balanced)))
+
+
+def _stored_eps(pixels: Spectra) -> float:
+    return float(np.finfo(shift_dtype(pixels.dtype)).eps)
+
+
+def _from_rows(pixels: Spectra, bands: np.ndarray, choose: bool) -> Moments:
+    cube = pixels.cube
+    pixels.budget.require(16 * cube.n_pixels * cube.n_bands)
+    spectra = pixels.on_host(range(cube.n_pixels))
+    good = judge_bands(cube, bands, np.isnan(spectra).sum(axis=0)) if choose else bands
+    spectra = spectra[:, good]
+    rows = spectra[~np.isnan(spectra).any(axis=1)]
+    count, blur = len(rows), np.zeros(good.sum())
+    centre = rows[0].copy() if count else blur  # constant bands stay exact
+    rows -= centre
+    drift = rows.sum(axis=0) / max(count, 1)
+    rows -= drift
+    eps = _stored_eps(pixels)
+    return Moments(good, count, cube.n_pixels - count, centre + drift, eps, blur, rows=rows)
