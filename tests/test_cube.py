@@ -112,3 +112,9 @@ def test_a_cube_of_a_cube_inherits_and_pickles():
 def test_metadata_must_fit(options, message):
     with pytest.raises(gpucube.InputError, match=message):
         Cube(VALUES, **options)
+
+
+def test_what_a_cube_masks_stays_masked():
+    first = Cube(VALUES, valid=VALUES[..., 0] > 0, good_bands=np.arange(6) > 0)
+    second = Cube(first, valid=VALUES[..., 0] < 114, good_bands=np.arange(6) < 5)
+    assert (second.valid.sum(), second.good_bands.sum(), first.good_bands.sum()) == (18, 4, 5)

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.optimize
 
 from gpucube.backends.protocol import Array, Backend, Memory, Tile, padded
 from gpucube.engine.pixels import Pixels
 from gpucube.engine.steps import Reduction
 
 _MOST_ROUNDS = 8
+_POOL = 48
 _GROWTH = 1.001  # a swap must enlarge the simplex by more than rounding
 
 
@@ -112,6 +114,36 @@ def _swap_in(corners: Corners, pool: Corners, geometry: Geometry) -> bool:
         )
         swapped = True
     return swapped
+
+
+def best_covering(largest: Corners, runs: Corners) -> Corners:
+    """Choose the simplex that comes nearest to the points that the runs picked most.
+
+    Volume counts a thin, noisy direction as much as any, and may trade a true corner for it.
+    """
+    numbers = np.vstack([largest.numbers, runs.numbers])
+    points = np.concatenate([largest.points[None], runs.points])
+    _, firsts, times = np.unique(numbers, return_index=True, return_counts=True)
+    pool = points.reshape(-1, points.shape[2])[firsts[np.argsort(-times, kind="stable")[:_POOL]]]
+    distinct = np.sort(np.unique(np.sort(numbers), axis=0, return_index=True)[1])
+    best, least = 0, np.inf
+    for run in distinct:
+        if (missed := _missed(points[run], pool, least)) < least:
+            best, least = run, missed
+    return Corners(numbers[best], points[best])
+
+
+def _missed(corners: np.ndarray, pool: np.ndarray, enough: float) -> float:
+    """Sum the points' squared distances from a simplex, until the sum is `enough`."""
+    lifted = np.ones((len(pool), pool.shape[1] + 1, len(corners)))
+    lifted[:, :-1] = corners.T - pool[:, :, None]
+    target, total = np.eye(lifted.shape[1])[-1], 0.0
+    for matrix in lifted:  # for a distance d, the residual's square is d² / (1 + d²)
+        square = scipy.optimize.nnls(matrix, target, maxiter=100 * len(corners))[1] ** 2
+        total += square / (1 - square)
+        if total >= enough:
+            break
+    return total
 
 
 def neighbourhood_means(points: Pixels, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:

@@ -25,6 +25,10 @@ class Subspace:
         power = moments.variances.sum() + np.sum((moments.mean - centre) ** 2)
         return cls(moments, centre, axes, float(np.sqrt(power)) or 1.0)
 
+    @classmethod
+    def through_origin(cls, moments: Moments, axes: np.ndarray) -> "Subspace":
+        return cls.of(moments, np.zeros_like(moments.mean), axes)
+
     @property
     def full_axes(self) -> np.ndarray:
         return widened(self.axes, self.moments.good_bands, 0.0)

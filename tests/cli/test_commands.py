@@ -144,6 +144,8 @@ def test_users_text_stays_text(tmp_path):
         ("a.npy --components 30", "--components 30"),
         ("a.npy --backend gpu", "auto, numpy, cupy"),
         ("a.npy --memory-limit lots", "--memory-limit must be"),
+        ("a.npy --memory-limit 64", "give it a unit"),
+        ("a.npy --bad-bands 0-19", "Every band"),
         ("a.npy --bad-bands 5-99", "0 to 19"),
         ("a.npy --variable x", "leave --variable out"),
         ("a.npy --out a.npy", "is a file"),
@@ -197,3 +199,18 @@ def test_doctor_checks_every_operation_and_notices_a_wrong_one(cupy, capsys, mon
     monkeypatch.setattr("gpucube.backends.cupy.backend.CupyBackend.nnls", wrong)
     assert run("doctor") == 1
     assert re.search("nnls, by table +DIFFERS", capsys.readouterr().out)
+
+
+def test_a_small_target_shows_in_a_large_map():
+    from gpucube.cli import figures
+
+    image = np.zeros((701, 450, 1))
+    image[333, 101] = 0.9
+    drawn = figures.maps(gpucube.Cube(image, band_names=["a"])).axes[0].images[0].get_array()
+    assert (drawn.shape, drawn[333 // 4, 101 // 3], drawn.sum()) == ((176, 150), 0.9, 0.9)
+
+
+def test_an_undeclared_fill_value_is_pointed_out(tmp_path, capsys):
+    np.save(tmp_path / "a.npy", np.pad(CUBE, ((2, 0), (0, 0), (0, 0)), constant_values=-9999))
+    assert run("analyze", tmp_path / "a.npy", "--out", tmp_path) == 0
+    assert "--nodata -9999" in capsys.readouterr().out

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import decomposition, preprocessing
 
-from gpucube import PCA
+from gpucube import PCA, Cube
 from gpucube.synthetic import scene
 from tests import support
 from tests.support import assert_close
@@ -83,7 +83,7 @@ def test_whitening_keeps_weak_components_that_are_real(backend):
 
 
 def test_standardizing_equals_a_scaler_first(backend):
-    X = table(300, 8) * np.logspace(-6, 6, 8)
+    X = table(300, 8) * np.logspace(-12, 12, 8)
     X[:, 2] = 7
     scaler = preprocessing.StandardScaler()
     theirs = decomposition.PCA(3).fit(scaler.fit_transform(X))
@@ -113,3 +113,25 @@ def test_more_bands_than_pixels_in_a_real_scan(backend):
     X = support.raman_table("layers")
     expected = decomposition.PCA(6, svd_solver="full").fit_transform(X)
     assert_close(PCA(6, backend=backend, memory_limit="30MB").fit_transform(X), expected, 1e-8)
+
+
+@pytest.mark.parametrize(("fill", "share"), [(0, 0.02), (0, 0.5), (0, 0.99), (-99, 0.5)])
+def test_copies_of_one_spectrum_cost_no_precision(backend, fill, share):
+    X = support.mixture(10_000, 40, 4, 35)[0]
+    X[: int(share * len(X))] = fill
+    expected = np.linalg.eigvalsh(np.cov(X.T))[::-1][:8]
+    np.testing.assert_allclose(PCA(8, backend=backend).fit(X).explained_variance_, expected, 3e-4)
+
+
+def test_long_integers_keep_their_small_variations(backend):
+    X = (np.random.default_rng(0).normal(size=(500, 6)) * 30 + 2e9).astype("i4")
+    assert_close(PCA(whiten=True, backend=backend).fit_transform(X).std(axis=0, ddof=1), np.ones(6))
+
+
+def test_a_reconstruction_on_disk_keeps_the_spectral_axis(tmp_path):
+    support.need_envi()
+    cube = Cube(table(30, 4), [4, 5, 6.5, 7], good_bands=[1, 0, 1, 1], wavelength_units="µm")
+    pca = PCA(2).fit(cube)
+    stored = pca.inverse_transform(pca.transform(cube), out=tmp_path / "a.hdr")
+    for name in ("wavelengths", "wavelength_units", "good_bands"):
+        assert np.array_equal(getattr(stored, name), getattr(cube, name))

@@ -16,7 +16,10 @@ def test_the_true_count_of_mixtures(n_materials, snr_db):
         assert estimate_rank(X) == n_materials
 
 
-@pytest.mark.parametrize("kind", ["shaded", "coloured noise", "constant bands", "repeated rows"])
+@pytest.mark.parametrize(
+    "kind",
+    ["shaded", "coloured noise", "shot noise", "noisy bands", "constant bands", "repeated rows"],
+)
 def test_the_true_count_in_harder_scenes(backend, kind):
     rng = np.random.default_rng(0)
     clean = support.mixture(40 if kind == "repeated rows" else 3000, 60, 5)[0]
@@ -24,6 +27,8 @@ def test_the_true_count_in_harder_scenes(backend, kind):
     X = {
         "shaded": clean * rng.uniform(0.3, 1.2, (len(clean), 1)) + noise,
         "coloured noise": clean + noise * np.linspace(0.3, 2, 60),
+        "shot noise": rng.poisson(clean * 5000),
+        "noisy bands": clean + noise * np.where(np.arange(60) // 4 == 7, 4, 1),
         "constant bands": np.pad(clean + noise, ((0, 0), (70, 0))),
         "repeated rows": (clean + noise)[[*range(40), 3]],
     }[kind]
@@ -71,3 +76,9 @@ def test_hysime_overcounts_samson_as_published():
 def test_hysime_needs_more_pixels_than_bands():
     with pytest.raises(gpucube.InputError, match="more valid pixels"):
         estimate_rank(np.eye(5, 9) + 1, "hysime")
+
+
+@pytest.mark.parametrize("snr_db", [30, 40])
+def test_white_noise_on_a_real_scene_adds_no_materials(snr_db):
+    cube = np.asarray(support.reference_scene("jasper")[0])
+    assert estimate_rank(support.noisy(cube, snr_db, np.random.default_rng(0))) == 4

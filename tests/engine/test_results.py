@@ -108,3 +108,19 @@ def test_out_takes_an_array_of_any_layout(backend):
 def test_an_unusable_out_is_refused(out, message):
     with pytest.raises(gpucube.InputError, match=message):
         MODEL.transform(CUBE, out=out)
+
+
+@pytest.mark.parametrize(("first", "second"), [("y.img.hdr", "y.hdr"), ("s.hdr", "s.dat")])
+def test_a_result_is_not_mixed_with_another_envi_image(tmp_path, first, second):
+    support.need_envi()
+    earlier = np.asarray(MODEL.transform(CUBE, out=tmp_path / first))
+    with pytest.raises(gpucube.OutputExistsError, match="confused with"):
+        MODEL.residual(CUBE, out=tmp_path / second, overwrite=True)
+    np.testing.assert_array_equal(gpucube.open(tmp_path / first), earlier)
+
+
+def test_two_results_need_two_places(tmp_path):
+    both = np.empty((20, 20, 3))
+    for out, other in ((tmp_path / "v.hdr", tmp_path / "v.img"), (both, both[..., 0])):
+        with pytest.raises(gpucube.InputError, match="same place"):
+            MODEL.unmix(CUBE, out=out, residual_out=other, overwrite=True)

@@ -74,3 +74,8 @@ def test_real_files():
     )
     with pytest.raises(gpucube.FormatError, match=r"MATLAB 7\.3"):
         gpucube.open(support.data("matlab_v73/bundles.mat"))
+
+
+def test_wavelengths_show_which_axis_has_the_bands(tmp_path):
+    cube = gpucube.open(mat(tmp_path, data=IMAGE[0].T, wavenumber=[4, 5, 6, 7]))
+    assert np.array_equal(cube, IMAGE[0])

@@ -163,3 +163,23 @@ def test_real_headers_beside_empty_data(tmp_path, name):
     with (tmp_path / "a.img").open("wb") as file:
         file.truncate(entries.integer("header offset", 0) + size)
     assert gpucube.open(header).shape == shape
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "description = {x} ; note\nbyte order = 1\nbbl = {1, 0, 1}",
+        "byte order = 1 ; big\nbbl = {1, 0, 1} ; flags\ndata ignore value = None",
+        "byte order = 1\nbbl =\n{1, ; first, good\n0, 1}\n  ; old = {\nfwhm = {5}",
+    ],
+)
+def test_comments_and_line_breaks_lose_no_entry(tmp_path, typed):
+    cube = gpucube.open(write_envi(tmp_path / "a", SMALL.byteswap(), extra=typed))
+    assert np.array_equal(cube, SMALL)
+    assert cube.good_bands.tolist() == [True, False, True]
+
+
+def test_a_brace_left_open_swallows_nothing(tmp_path):
+    extra = "description = {x\nbyte order = 1\nbbl = {1, 0, 1}\n"
+    with pytest.raises(gpucube.FormatError, match=r"'description'.*not closed"):
+        gpucube.open(write_envi(tmp_path / "a", SMALL, extra=extra))

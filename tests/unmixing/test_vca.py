@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.io
 
 from gpucube import NNLS, VCA
 from gpucube.synthetic import scene
@@ -161,3 +162,37 @@ def test_more_bands_than_pixels_in_a_real_scan(backend):
     vca = VCA(6, random_state=0, backend=backend).fit(X)
     residual = NNLS(vca.endmembers_).residual(X)
     assert np.median(residual / np.linalg.norm(X, axis=1)) < 0.1
+
+
+def test_wide_cosmic_rays_go_but_a_rare_narrow_line_stays(backend):
+    X, truth, _ = mixture(5000, 70, 3, 35)
+    line = 1.5 * np.exp(-0.5 * ((np.arange(70) - 40) / 0.65) ** 2) + truth[0]
+    X[100:110] = line
+    X[200, 19:22] += np.array([0.4, 1, 0.4]) * 50 * X.mean()
+    vca = VCA(4, random_state=0, backend=backend).fit(X)
+    assert vca.n_screened_ == 1
+    assert angles(vca.endmembers_, np.vstack([truth, line])).max() < 0.02
+
+
+def test_noisy_dead_pixels_among_few_bands(backend):
+    X, truth, _ = mixture(3000, 10, 3, 35)
+    X[-30:] = np.random.default_rng(0).normal(size=(30, 10)) * 0.03
+    assert angles(VCA(3, random_state=0, backend=backend).fit(X).endmembers_, truth).max() < 0.02
+
+
+@pytest.mark.parametrize("step", [4, 8])
+def test_dark_water_does_not_take_two_corners(step):
+    cube, truth = support.reference_scene("jasper")
+    assert mean_angle(cube[..., ::step], truth[:, ::step], 2) < 0.15
+
+
+def test_materials_that_barely_stand_above_the_noise():
+    library = scipy.io.loadmat(support.data("usgs_library/USGS_1995_Library.mat"))["datalib"]
+    errors = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        truth = rng.choice(library[:, 3:].T, 6, replace=False)
+        X = support.noisy(mixture(4000, 3, 6, seed=seed, alpha=1)[2] @ truth, 20, rng).astype("f4")
+        errors.append([mean_angle(X, truth, 2, method=method) for method in ("robust", "classic")])
+    robust, classic = np.mean(errors, axis=0)
+    assert robust <= classic
