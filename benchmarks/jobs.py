@@ -95,6 +95,7 @@ def _spectramap(table: np.ndarray, truth: np.ndarray) -> np.ndarray:
         sys.modules.setdefault(unused, mock.MagicMock())
     from spectramap.spmap import vca
 
+    table = table.astype(np.result_type(table, np.float32), copy=False)  # it overflows integers
     return vca(table.T, len(truth), verbose=False)[0].T
 
 
