@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.jobs import NNLS, PCA, VCA
+from benchmarks.jobs import NNLS, PCA, VCA, KMeans
 from benchmarks.workloads import Workload
 
 
@@ -31,6 +31,11 @@ _CPU_TARGETS = [
     Case("nnls S", NNLS(), S, least_ratio=15),
     Case("nnls-sum S", NNLS(sum_to_one=True), S, least_ratio=20),
     Case("nnls S, 20 endmembers", NNLS(), replace(S, materials=20), least_ratio=2),
+    Case("kmeans S", KMeans(), S, least_ratio=4),
+    Case("kmeans S, default fit", KMeans(n_iter=None), S, least_ratio=4),
+    Case("kmeans S, k=4", KMeans(4), S, least_ratio=1.5),
+    Case("kmeans S, k=256", KMeans(256, 10), S, least_ratio=1.5),
+    Case("kmeans Scores", KMeans(), Workload(side=450, scores=True), least_ratio=1.5),
 ]
 
 _UNTUNED = {
@@ -52,6 +57,7 @@ _GPU = [
     Case("vca L", VCA(), L, "cupy", most_seconds=0.030, resident=True),
     Case("nnls L", NNLS(), L, "cupy", most_seconds=0.004, resident=True),
     Case("nnls-sum L", NNLS(sum_to_one=True), L, "cupy", most_seconds=0.004, resident=True),
+    Case("kmeans L", KMeans(), L, "cupy", most_seconds=50 * 0.002, resident=True),
     Case("pca L, from the host", PCA(), L, "cupy"),
     Case("nnls L, from the host", NNLS(), L, "cupy"),
     Case("nnls L, 20 endmembers", NNLS(), replace(L, materials=20), "cupy", None, 0.040, True),
@@ -72,6 +78,18 @@ CASES = [
             ("pca", PCA(12 if workload.materials == 8 else workload.materials)),
             ("vca", VCA()),
             ("nnls", NNLS()),
+        )
+    ),
+    Case("kmeans Indian Pines", KMeans(), Workload(real="pines"), least_ratio=1.5),
+    *(
+        Case(f"kmeans {name}", KMeans(), _UNTUNED[name])
+        for name in (
+            "10,000 pixels",
+            "30 bands",
+            "2,000 bands",
+            "30 materials",
+            "BSQ file",
+            "float64",
         )
     ),
     *_GPU,

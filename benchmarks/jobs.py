@@ -5,6 +5,7 @@ so that a missing one is only left out.
 """
 
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import scipy.optimize
+from scipy.spatial.distance import cdist
 
 import gpucube
 from benchmarks import torch_peers
@@ -23,8 +25,9 @@ _CHECKED_PIXELS = 1000
 
 @dataclass(frozen=True)
 class PCA:
+    """The error is the largest relative one of an eigenvalue."""
+
     n_components: int = 12
-    error_unit = "largest relative error of an eigenvalue"
 
     def ours(self, cube: Any, truth: np.ndarray, backend: str) -> Any:
         model = gpucube.PCA(self.n_components, backend=backend)
@@ -55,7 +58,7 @@ class PCA:
 
 @dataclass(frozen=True)
 class VCA:
-    error_unit = "mean spectral angle to the truth, in radians"
+    """The error is the mean spectral angle to the truth, in radians."""
 
     def ours(self, cube: Any, truth: np.ndarray, backend: str) -> Any:
         model = gpucube.VCA(len(truth), random_state=0, backend=backend).fit(cube)
@@ -70,8 +73,9 @@ class VCA:
 
 @dataclass(frozen=True)
 class NNLS:
+    """The error is the largest one of an abundance, against SciPy."""
+
     sum_to_one: bool = False
-    error_unit = "largest error of an abundance, against SciPy"
 
     def ours(self, cube: Any, truth: np.ndarray, backend: str) -> Any:
         model = gpucube.NNLS(truth, sum_to_one=self.sum_to_one, backend=backend)
@@ -88,6 +92,63 @@ class NNLS:
         matrix = np.vstack([truth.T, np.full(len(truth), heavy)]).astype(np.float64)
         exact = [scipy.optimize.nnls(matrix, [*pixel, heavy])[0] for pixel in table[::step]]
         return lambda found: np.abs(found[~np.isnan(found[:, 0])][::step] - exact).max()
+
+
+@dataclass(frozen=True)
+class KMeans:
+    """`n_iter` iterations from given centres, or else each library's default fit."""
+
+    n_clusters: int = 16
+    n_iter: int | None = 50
+
+    def _options(self, truth: np.ndarray) -> dict[str, Any]:
+        if self.n_iter is None:
+            return {"random_state": 0}
+        return {"init": self._start(truth), "n_init": 1, "max_iter": self.n_iter, "tol": 0}
+
+    def _start(self, truth: np.ndarray) -> np.ndarray:
+        mixtures = np.random.default_rng(0).dirichlet(np.full(len(truth), 0.3), self.n_clusters)
+        return (mixtures @ truth).astype(np.float32)
+
+    def ours(self, cube: Any, truth: np.ndarray, backend: str) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            model = gpucube.KMeans(self.n_clusters, backend=backend, **self._options(truth))
+            return model.fit(cube).cluster_centers_
+
+    def peers(self, backend: str) -> dict[str, Peer]:
+        if backend == "cupy":
+            return {
+                "PyTorch": lambda X, truth: torch_peers.kmeans(X, self._start(truth), self.n_iter)
+            }
+        peers = {
+            "Lloyd": self._like("sklearn", "lloyd"),
+            "Elkan": self._like("sklearn", "elkan"),
+            "intelex": self._like("sklearnex", "lloyd"),
+        }
+        # faiss's own default fits a small sample, which is another job.
+        return peers if self.n_iter is None else peers | {"faiss": self._faiss}
+
+    def _like(self, package: str, algorithm: str) -> Peer:
+        def run(table: np.ndarray, truth: np.ndarray) -> np.ndarray:
+            kind = __import__(f"{package}.cluster").cluster.KMeans
+            model = kind(self.n_clusters, algorithm=algorithm, **self._options(truth))
+            return model.fit(table).cluster_centers_
+
+        return run
+
+    def _faiss(self, table: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        import faiss
+
+        options = {"niter": self.n_iter, "max_points_per_centroid": len(table)}
+        model = faiss.Kmeans(table.shape[1], self.n_clusters, **options)
+        model.train(np.ascontiguousarray(table, np.float32), init_centroids=self._start(truth))
+        return model.centroids
+
+    def checker(self, table: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], float]:
+        """The share of the variance that the centres leave, in a sample."""
+        sample = table[:: 1 + len(table) // 20_000].astype(np.float64)
+        total = sample.var(axis=0).sum()
+        return lambda found: cdist(sample, found, "sqeuclidean").min(axis=1).mean() / total
 
 
 def _spectramap(table: np.ndarray, truth: np.ndarray) -> np.ndarray:

@@ -66,3 +66,15 @@ def nnls(table: Any, truth: np.ndarray, sum_to_one: bool) -> Any:
     for _ in range(_SWEEPS):
         state = torch.addmm(start + state.clamp(max=0), state.abs(), step)
     return state.clamp(min=0)
+
+
+def kmeans(table: Any, start: np.ndarray, n_iter: Any) -> np.ndarray:
+    import torch
+
+    pixels = _tensor(table)
+    centres = torch.as_tensor(start).to(pixels)
+    for _ in range(n_iter):
+        labels = torch.addmm((centres * centres).sum(1), pixels, centres.T, alpha=-2).argmin(1)
+        members = torch.nn.functional.one_hot(labels, len(centres)).to(pixels)
+        centres = members.T @ pixels / members.sum(0).clamp(min=1)[:, None]
+    return centres.cpu().numpy()

@@ -13,6 +13,7 @@ import gpucube
 from gpucube.synthetic import scene
 
 _REAL = {"jasper": ("jasper_ridge/jasperRidge2_R198.mat", "jasper_ridge/Jasper_GT.mat")}
+_PINES = "indian_pines/Indian_pines_corrected.npy"
 _AXES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
 _scene = lru_cache(1)(scene)
 
@@ -30,6 +31,7 @@ class Workload:
     nodata: bool = False  # a fifth of the lines, and three bands
     file: str | None = None  # the interleave of a .npy file, in the page cache
     real: str | None = None
+    scores: bool = False  # the leading principal components, one for each material
 
     @property
     def available(self) -> bool:
@@ -37,10 +39,18 @@ class Workload:
 
     def generate(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the cube and its true endmembers."""
+        if self.real == "pines":
+            cube = np.load(Path(os.environ["GPUCUBE_TEST_DATA"], _PINES))
+            return cube, cube[9::18, 9::18].reshape(-1, 200)[::4].astype(
+                np.float32
+            )  # it has no truth
         if self.real:
             path, truth = (Path(os.environ["GPUCUBE_TEST_DATA"], name) for name in _REAL[self.real])
             return np.asarray(gpucube.open(path)), scipy.io.loadmat(truth)["M"].T * 5000
         cube, endmembers, _ = _scene(self.side, self.bands, self.materials)
+        if self.scores:
+            pca = gpucube.PCA(self.materials, backend="numpy").fit(cube)
+            cube, endmembers = pca.transform(cube), pca.transform(endmembers)
         if self.shuffled:
             pixels = np.random.default_rng(0).permutation(cube.reshape(-1, self.bands))
             cube = pixels.reshape(cube.shape)

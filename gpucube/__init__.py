@@ -15,6 +15,7 @@ from gpucube.errors import (
 if TYPE_CHECKING:
     from sklearn.exceptions import NotFittedError
 
+    from gpucube.cluster.kmeans import KMeans
     from gpucube.cube import Cube
     from gpucube.decomposition.pca import PCA
     from gpucube.decomposition.rank import estimate_rank
@@ -34,6 +35,7 @@ __all__ = [
     "FormatError",
     "GpucubeError",
     "InputError",
+    "KMeans",
     "MemoryLimitError",
     "NotFittedError",
     "OutputExistsError",
@@ -45,6 +47,7 @@ __all__ = [
 # Imported on first use: scikit-learn and Numba take a second to load.
 _HOMES = {
     "Cube": "gpucube.cube",
+    "KMeans": "gpucube.cluster.kmeans",
     "NNLS": "gpucube.unmixing.nnls",
     "NotFittedError": "sklearn.exceptions",
     "PCA": "gpucube.decomposition.pca",

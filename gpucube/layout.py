@@ -61,6 +61,11 @@ class PixelOrder:
         found = np.unravel_index(numbers, [self.shape[axis] for axis in self.axes])
         return tuple(found[position] for position in np.argsort(self.axes))
 
+    def numbers(self, coordinates: tuple[np.ndarray, ...]) -> np.ndarray:
+        """The inverse of `coordinates`."""
+        sizes = [self.shape[axis] for axis in self.axes]
+        return np.ravel_multi_index([coordinates[axis] for axis in self.axes], sizes)
+
 
 def pieces(arranged: Any, run: range) -> list[Any]:
     """Return the views of an arranged array that together hold a run of pixels."""

@@ -23,6 +23,8 @@ __device__ __forceinline__ void add_multiple(Real* sums, Real factor, const Real
 
 __device__ __forceinline__ float not_a_number() { return __int_as_float(0x7fc00000); }
 
+__device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
+
 __device__ __forceinline__ int lane_index() { return threadIdx.x % WARP; }
 
 // The warp's number in the grid's x direction.
@@ -31,7 +33,7 @@ __device__ __forceinline__ long long warp_index() {
 }
 
 // Every lane gets the same bits, since each step adds the same two values on both sides.
-__device__ __forceinline__ double warp_sum(double value) {
+template <typename Real> __device__ __forceinline__ Real warp_sum(Real value) {
   for (int gap = WARP / 2; gap > 0; gap /= 2) value += __shfl_xor_sync(ALL_LANES, value, gap);
   return value;
 }

@@ -100,7 +100,7 @@ __global__ void ball_sums(const Real* __restrict__ points, long long n_points, i
       if (!members) continue;
       double* sums = partials + (warp_index() * n_centres + k) * (n_dimensions + 1);
       for (int axis = 0; axis < n_dimensions; ++axis) {
-        const double sum = warp_sum(inside ? point[axis] - centre[axis] : Real(0));
+        const double sum = warp_sum<double>(inside ? point[axis] - centre[axis] : Real(0));
         if (lane == axis % WARP) sums[axis] += sum;
       }
       if (lane == n_dimensions % WARP) sums[n_dimensions] += __popc(members);

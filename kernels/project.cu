@@ -1,26 +1,5 @@
 // Pixels times a narrow matrix, and what such a model leaves over.
-// A thread computes one pixel. Its warp reads 32 pixels x 32 bands with neighbouring lanes on
-// neighbouring bands, and turns that square round in shared memory.
-#include "tile.cuh"
-
-constexpr int WARPS = 4;  // in a block
-
-template <typename Real> using Square = Real[WARP][WARP + 1];  // the extra column avoids bank conflicts
-
-// Rows past the tile's end repeat the last pixel.
-template <typename Stored>
-__device__ __forceinline__ void stage(const Tile<Stored>& tile, long long first, int count, int first_band,
-                                      Square<RealOf<Stored>>& square) {
-  const Band<Stored> band = tile.band(first_band + lane_index());
-  const Stored* column = tile.values + first * tile.n_bands + band.index;
-  __syncwarp();
-  Stored raw[WARP];
-#pragma unroll
-  for (int i = 0; i < WARP; ++i) raw[i] = column[min(i, count - 1) * tile.n_bands];
-#pragma unroll
-  for (int i = 0; i < WARP; ++i) square[i][lane_index()] = band.decode(raw[i]);
-  __syncwarp();
-}
+#include "staging.cuh"
 
 // out (n_pixels, width) = decoded @ weights (n_bands, pitch), and NaN for missing pixels.
 // A block makes 4 * QUADS columns. The blocks of one run of pixels are neighbours, to share reads.
@@ -48,13 +27,7 @@ __global__ void __launch_bounds__(WARPS * WARP, 1)
   }
 
   const bool wanted = lane < count && tile.is_valid(first + lane);
-#pragma unroll
-  for (int k = 0; k < 4 * QUADS; ++k) square[lane][k] = wanted && isfinite(sums[k]) ? sums[k] : Real(not_a_number());
-  __syncwarp();
-  const int n_columns = min(4 * QUADS, width - first_column);
-  for (int i = lane; i < count * n_columns; i += WARP) {
-    out[(first + i / n_columns) * width + first_column + i % n_columns] = square[i / n_columns][i % n_columns];
-  }
+  write_rows<4 * QUADS>(sums, wanted, square, first, count, first_column, width, out);
 }
 
 // out (n_pixels) = the norm of decoded - amounts (n_pixels, n_spectra) @ spectra (n_spectra, pitch).

@@ -89,21 +89,51 @@ class LeastSquares:
         return min(n_unknowns, n_dimensions + self.sum_to_one)
 
 
+@dataclass(frozen=True)
+class Centres:
+    """Cluster centres, as host/centres.py prepares them. Matrices are padded."""
+
+    rows: Array  # (clusters, bands)
+    columns: Array  # -rows.T
+    floors: Array  # x @ columns + floors is a lower bound on |c|² / 2 - x·c
+    margins: Array  # and adding margins + 2 * tolerance * |x|² makes it an upper one
+    tolerance: Any
+    normalise: bool  # whether pixels are scaled to unit length; one of zeros is then missing
+    sketch_columns: Array | None  # take the place of `columns` for sketches
+
+
+class Sketches(NamedTuple):
+    """A few numbers for each pixel, from which most keep their label without being read."""
+
+    rows: Array  # (pixels, PANEL)
+    axes: Array  # (bands, PANEL)
+    ready: bool  # if not, `assign` writes the rows
+
+
+class Moves(NamedTuple):
+    """What an assignment changed, in float64."""
+
+    sums: Array  # (clusters, bands): each cluster's weighted sum of pixels
+    sizes: Array  # (clusters, 2): its weight, and its number of pixels that have any
+    tallies: Array  # pixels moved; weighted squared norms of those that had no label; inertia
+
+
 class Backend(Protocol):
     """One call's access to a device. It is a context manager."""
 
     name: str
     xp: Any
     n_workers: int
+    uses_sketches: bool
 
     def __enter__(self) -> Any: ...
 
     def __exit__(self, *error: object) -> None: ...
 
-    def tile_bytes(self, total: int, tables: int) -> int:
+    def tile_bytes(self, total: int, tables: int, factor: int) -> int:
         """The best tile size for a job of `total` bytes that makes `tables` bytes for each tile.
 
-        It must not depend on the threads or the free memory.
+        `factor` asks for larger ones than usual. Threads and free memory must play no part.
         """
 
     def spare_bytes(self) -> int:
@@ -161,3 +191,25 @@ class Backend(Protocol):
         """Write each point's solution to `out`, and NaN for points that are NaN."""
 
     def nnls_memory(self, problem: LeastSquares) -> Memory: ...
+
+    def assign(
+        self,
+        tile: Tile,
+        decoding: Decoding,
+        centres: Centres,
+        labels: Array,
+        weights: Array | None = None,
+        sketches: Sketches | None = None,
+        distances: Array | None = None,
+        with_sums: bool = True,
+    ) -> Moves:
+        """Update the int32 `labels` to the nearest centre, the first of equals; -2 if missing.
+
+        A pixel without a label has -1. The inertia is measured only if `distances` is given, which
+        takes each pixel's squared distance from its centre.
+        """
+
+    def assign_memory(self, n_clusters: int, n_bands: int) -> Memory: ...
+
+    def distances(self, tile: Tile, decoding: Decoding, centres: Centres, out: Array) -> None:
+        """Write the squared distance from each centre to `out`, and NaN for missing pixels."""

@@ -15,6 +15,10 @@ _FIRST_LOOK, _SECOND_LOOK, _ENOUGH = 32, 512, 8
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall into step with no image width
 
 
+def spread_over(n_pixels: int, count: int) -> np.ndarray:
+    return np.sort(np.arange(1, count + 1) * _GOLDEN_RATIO % 1 * n_pixels).astype(np.int64)
+
+
 def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
     """Return a few spectra that hold values; NaN outside `bands`.
 
@@ -23,9 +27,8 @@ def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
     n_pixels = pixels.cube.n_pixels
     most = pixels.plan(Memory(24 * pixels.width)).tile_pixels
     sizes = [min(size, most) for size in (_FIRST_LOOK, _SECOND_LOOK) if size < n_pixels]
-    spread = [np.sort(np.arange(1, size + 1) * _GOLDEN_RATIO % 1 * n_pixels) for size in sizes]
     found = zeros = np.empty((0, pixels.width))
-    looks: list[Numbers] = [*(places.astype(np.int64) for places in spread), *runs(n_pixels, most)]
+    looks: list[Numbers] = [*(spread_over(n_pixels, size) for size in sizes), *runs(n_pixels, most)]
     for numbers in looks:
         spectra = np.where(bands, pixels.on_host(numbers), np.nan)
         peaks = np.fmax.reduce(np.abs(spectra), axis=1)

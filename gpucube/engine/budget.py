@@ -38,10 +38,10 @@ class Budget:
         self._backend, self._limit = backend, limit
         self._resident = 0
 
-    def plan(self, n_pixels: int, reading: Memory, step: Memory) -> Plan:
+    def plan(self, n_pixels: int, reading: Memory, step: Memory, factor: int = 1) -> Plan:
         """Size the tiles. Their size changes rounding, so it follows neither threads nor luck."""
         need = reading.plus(step)
-        size = self._backend.tile_bytes(n_pixels * need.per_pixel, step.fixed)
+        size = self._backend.tile_bytes(n_pixels * need.per_pixel, step.fixed, factor)
         n_workers = 2 * self._backend.n_workers  # one waits while one runs
         if self._limit is not None:
             self.require(step.fixed)

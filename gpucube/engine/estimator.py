@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gpucube.cube import Cube
@@ -110,3 +111,12 @@ def check_enough(name: str, wanted: int, moments: Moments) -> None:
             f"{name}={wanted} is more than this cube allows, with its n_samples={moments.count} "
             f"valid pixels and n_features={len(moments.mean)} good bands: ask for fewer."
         )
+
+
+def random_state_of(seed: Any) -> np.random.RandomState:
+    try:  # scikit-learn would take None to mean NumPy's global generator, and advance it
+        return np.random.RandomState() if seed is None else check_random_state(seed)
+    except ValueError:
+        raise InputError(
+            f"random_state must be None, 0 to 2**32 - 1 or a RandomState, not {seed!r}."
+        ) from None

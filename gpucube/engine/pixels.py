@@ -17,7 +17,7 @@ from gpucube.engine.budget import Budget, Plan, parse_size
 from gpucube.engine.progress import report
 from gpucube.engine.steps import Mapping, Reduction, uploaded
 from gpucube.errors import InputError
-from gpucube.layout import pieces, runs
+from gpucube.layout import is_table, pieces, runs
 
 Numbers = range | np.ndarray  # pixel numbers, in the order of `Cube.order`
 
@@ -31,6 +31,7 @@ class Pixels(ABC):
         self.cube, self.backend, self.budget = cube, backend, budget
         self.width, self.dtype, self.real = width, dtype, real_dtype(dtype)
         self.reading = Memory(width * dtype.itemsize + 1)
+        self.count = cube.n_pixels
         self._kept: Tile | None = None
 
     @abstractmethod
@@ -43,13 +44,13 @@ class Pixels(ABC):
             return Tile(values[rows], None if valid is None else valid[rows], numbers.start)
         return self._read(numbers)
 
-    def plan(self, step: Memory) -> Plan:
-        return self.budget.plan(self.cube.n_pixels, self.reading, step)
+    def plan(self, step: Memory, factor: int = 1) -> Plan:
+        return self.budget.plan(self.count, self.reading, step, factor)
 
     def reduce(self, step: Reduction) -> list[np.ndarray]:
         """Merge a step's partial results in tile order, and bring them to the host."""
         backend, total = self.backend, None
-        ready, plan = uploaded(step, backend), self.plan(step.memory(backend))
+        ready, plan = uploaded(step, backend), self.plan(step.memory(backend), step.tile_factor)
         with closing(
             self._run(step.label, lambda run: ready(backend, self.tile(run)), plan)
         ) as all_:
@@ -60,10 +61,13 @@ class Pixels(ABC):
 
     def map(self, step: Mapping, *targets: Any) -> None:
         """Write a step's result to arrays of the cube's spatial shape, which share its columns."""
-        backend, ready = self.backend, uploaded(step, self.backend)
-        arranged = [self.cube.order.arrange(target) for target in targets]
-        first = arranged[0]
-        direct = len(targets) == 1 and backend.owns(first) and first.dtype == self.real
+        self._map(step, [self.cube.order.arrange(target) for target in targets])
+
+    def _map(self, step: Mapping, arranged: list[Any]) -> None:
+        backend, ready, first = self.backend, uploaded(step, self.backend), arranged[0]
+        direct = (
+            len(arranged) == 1 and backend.owns(first) and first.dtype == step.out_dtype(self.real)
+        )
         direct = direct and first.ndim == 2 and first.flags.c_contiguous
 
         def job(run: range) -> None:
@@ -82,6 +86,16 @@ class Pixels(ABC):
             uploaded(step, self.backend).new(self.backend, self.tile(numbers), self.real)
         )
 
+    def collect(self, step: Mapping) -> np.ndarray:
+        """A mapping's result as a table on the host."""
+        table = np.empty((self.count, step.width), step.out_dtype(self.real))
+        self._map(step, [table])
+        return table
+
+    def subset(self, numbers: np.ndarray) -> "Pixels":
+        """Some of the pixels, as a table of their own. What fits stays resident."""
+        return _Subset(self, numbers)
+
     def plan_mapping(self, step: Mapping) -> Plan:
         return self.plan(step.memory(self.backend).plus(Memory(step.width * self.real.itemsize)))
 
@@ -91,7 +105,7 @@ class Pixels(ABC):
 
     def _keep(self, label: str, plan: Plan, masked: bool) -> None:
         xp = self.backend.xp
-        count = self.budget.reserve(self, self.cube.n_pixels, self.reading.per_pixel)
+        count = self.budget.reserve(self, self.count, self.width * self.dtype.itemsize + 1)
         values = xp.empty((count, self.width), self.dtype)
         valid = xp.empty(count, bool) if masked else None
 
@@ -107,7 +121,7 @@ class Pixels(ABC):
     def _run(
         self, label: str, job: Callable[[range], Any], plan: Plan, count: int | None = None
     ) -> Any:
-        count = self.cube.n_pixels if count is None else count
+        count = self.count if count is None else count
         tiles = runs(count, plan.tile_pixels)
         report(label, 0, count)
         with closing(self.backend.run(job, tiles, plan.n_workers)) as results:
@@ -160,6 +174,12 @@ class Spectra(Pixels):
         if self._travels and self._kept is None:
             self._keep("Uploading", self.plan(Memory()), self.cube.valid is not None)
 
+    def keep(self) -> None:
+        """Say that many passes follow, so that even rearranging the pixels each time would tell."""
+        parts, _ = self.cube.read(range(self.count)) if not self.cube.copies_on_read else ([], None)
+        if self._kept is None and (self._travels or not is_table(parts, self.dtype)):
+            self._keep("Loading", self.plan(Memory()), self.cube.valid is not None)
+
     def on_host(self, numbers: Numbers) -> np.ndarray:
         """Return a few pixels in float64, with NaN where there is no value."""
         tile = self.tile(numbers)
@@ -193,6 +213,18 @@ class _Derived(Pixels):
             rows = slice(part.start, part.stop)
             self._step(self.backend, self._source.tile(numbers[rows]), out[rows])
         return Tile(out, None, int(numbers[0]))
+
+
+class _Subset(Pixels):
+    def __init__(self, source: Pixels, numbers: np.ndarray) -> None:
+        super().__init__(source.cube, source.backend, source.budget, source.width, source.dtype)
+        self._source, self._numbers, self.count = source, numbers, len(numbers)
+        self.reading = source.reading.plus(self.reading)
+        self._keep("Sampling", self.plan(Memory()), source.cube.valid is not None)
+
+    def _read(self, numbers: Numbers) -> Tile:
+        rows = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+        return self._source.tile(self._numbers[rows])._replace(start=int(numbers[0]))
 
 
 class _Masked(Spectra):

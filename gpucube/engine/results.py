@@ -34,8 +34,9 @@ def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = 
     """Map a step over the cube. Arrays come back as arrays, and files as cubes."""
     if any(_collide(a.out, b.out) for a, b in combinations(results, 2)):
         raise InputError("Two results would be written to the same place: give each its own.")
+    dtype = step.out_dtype(pixels.real)
     with ExitStack() as files:
-        targets = [_target(pixels, result, overwrite, files) for result in results]
+        targets = [_target(pixels, result, dtype, overwrite, files) for result in results]
         n_axes = pixels.cube.ndim
         pixels.map(step, *(t if t.ndim == n_axes else t[..., None] for t in targets))
     return [
@@ -61,22 +62,24 @@ def _is_path(out: Any) -> bool:
     return isinstance(out, str | os.PathLike)
 
 
-def _target(pixels: Spectra, result: Result, overwrite: bool, files: ExitStack) -> Any:
+def _target(
+    pixels: Spectra, result: Result, dtype: np.dtype, overwrite: bool, files: ExitStack
+) -> Any:
     cube, out = pixels.cube, result.out
     if _is_path(out):
-        return files.enter_context(
-            output.create(Path(out), cube, result.bands, pixels.real, overwrite)
-        )
+        return files.enter_context(output.create(Path(out), cube, result.bands, dtype, overwrite))
     shape = cube.shape[:-1] + (() if isinstance(result.names, str) else (len(result.names),))
     if out is None:
-        return (np if cube.device_array is None else pixels.backend.xp).empty(shape, pixels.real)
+        return (np if cube.device_array is None else pixels.backend.xp).empty(shape, dtype)
     if not (isinstance(out, np.ndarray) or pixels.backend.owns(out)):
         raise InputError(
             f"out must be a path or an array of NumPy or this backend, not {type(out)}."
         )
-    if out.shape != shape or out.dtype.kind != "f":
+    if out.shape != shape or out.dtype.kind != dtype.kind or out.itemsize < 4:
+        kind = "a floating-point" if dtype.kind == "f" else "a signed integer"
         raise InputError(
-            f"out must be a floating-point array of shape {shape}, not {out.dtype} {out.shape}."
+            f"out must be {kind} array of 32 or 64 bits and shape {shape}, "
+            f"not {out.dtype} {out.shape}."
         )
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise InputError("out is read-only: pass an array that can be written.")

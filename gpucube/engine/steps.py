@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 class Step:
     label: ClassVar[str]  # for progress reports
+    tile_factor: ClassVar[int] = 1  # for steps that do so little that they need larger tiles
 
     def memory(self, backend: Backend) -> Memory:
         """What the step needs besides the tile and a mapping's output."""
@@ -36,14 +37,18 @@ class Reduction(Step, ABC):
 
 
 class Mapping(Step, ABC):
-    width: int  # of the output, which has the dtype that the backend computes in
+    width: int  # of the output
+    dtype: ClassVar[np.dtype | None] = None  # None: the one that the backend computes in
+
+    def out_dtype(self, real: np.dtype) -> np.dtype:
+        return real if self.dtype is None else self.dtype
 
     @abstractmethod
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         """Write the tile's (pixels, width) result."""
 
-    def new(self, backend: Backend, tile: Tile, dtype: np.dtype) -> Array:
-        out = backend.xp.empty((len(tile.values), self.width), dtype)
+    def new(self, backend: Backend, tile: Tile, real: np.dtype) -> Array:
+        out = backend.xp.empty((len(tile.values), self.width), self.out_dtype(real))
         self(backend, tile, out)
         return out
 

@@ -61,7 +61,7 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     sample = probe(pixels, bands)
     stored_fill = _commonest(pixels, sample)
     fill = stored_fill * cube.scale + cube.offset
-    (centre, unit), chunk = _frame(sample, fill), _chunk(cube.n_pixels, cube.n_bands)
+    (centre, unit), chunk = frame(sample, fill), _chunk(cube.n_pixels, cube.n_bands)
 
     def summed(bands: np.ndarray) -> list[np.ndarray]:
         return pixels.reduce(_Summation(pixels.decoding(bands, centre, unit), stored_fill, chunk))
@@ -99,7 +99,7 @@ def _commonest(pixels: Spectra, sample: np.ndarray) -> np.ndarray:
     return stored.astype(shift_dtype(pixels.dtype))
 
 
-def _frame(sample: np.ndarray, fill: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def frame(sample: np.ndarray, fill: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A centre that keeps float32 sums accurate, and powers of two that keep them in range."""
     telling = (np.abs(sample) > 0).any(axis=1) & (np.abs(sample - fill) > 0).any(axis=1)
     sample = sample[telling] if telling.any() else np.vstack([sample, fill])

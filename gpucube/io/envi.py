@@ -87,7 +87,7 @@ def header_text(like: Cube, bands: Mapping[str, Any], dtype: np.dtype) -> str:
         "data type": next(code for code, name in _DTYPES.items() if name == dtype.str[1:]),
         "interleave": "bip",
         "byte order": int(dtype.str[0] == ">"),
-        "data ignore value": "nan",
+        "data ignore value": "nan" if dtype.kind == "f" else -2,
         **bands,
     }
     entries |= {key: text.split(", ") for key, text in (like.georeference or {}).items()}

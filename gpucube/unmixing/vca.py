@@ -3,11 +3,16 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from gpucube.backends.host.least_squares import MAX_UNKNOWNS
 from gpucube.decomposition.rank import rank_from
-from gpucube.engine.estimator import Transformer, check_choice, check_enough, is_count
+from gpucube.engine.estimator import (
+    Transformer,
+    check_choice,
+    check_enough,
+    is_count,
+    random_state_of,
+)
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.summation import moments_of
@@ -68,7 +73,7 @@ class VCA(Transformer):
         wanted = self.n_endmembers
         if wanted is not None and not (is_count(wanted) and wanted <= MAX_UNKNOWNS):
             raise InputError(f"n_endmembers must be None or 1 to {MAX_UNKNOWNS}, not {wanted!r}.")
-        random = _random_state(self.random_state)
+        random = random_state_of(self.random_state)
         with self._open(X) as pixels:
             pixels.expect_passes()
             moments = moments_of(pixels)
@@ -90,15 +95,6 @@ class VCA(Transformer):
     def _transform(self, pixels: Spectra, out: Any, overwrite: bool) -> Any:
         self._check_fitted_on(pixels.cube)
         return NNLS(self.endmembers_)._transform(pixels, out, overwrite)
-
-
-def _random_state(seed: Any) -> np.random.RandomState:
-    try:  # scikit-learn would take None to mean NumPy's global generator, and advance it
-        return np.random.RandomState() if seed is None else check_random_state(seed)
-    except ValueError:
-        raise InputError(
-            f"random_state must be None, 0 to 2**32 - 1 or a RandomState, not {seed!r}."
-        ) from None
 
 
 def _classic(pixels: Spectra, moments: Moments, p: int, random: np.random.RandomState) -> Found:

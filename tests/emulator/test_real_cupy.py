@@ -16,6 +16,7 @@ from tests.emulator import cupy as stand_in
 STORED = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
 REAL = STORED[-2:]
 SPECIALISATIONS = {
+    "assign.cu": {"assign": [(t,) for t in STORED], "distances": [(t,) for t in STORED]},
     "moments.cu": {"census": [(t,) for t in STORED], "sum_products": [(t,) for t in STORED]},
     "project.cu": {
         "project": [(t, quads) for t in STORED for quads in (1, 2, 3, 4)],

@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 
-from gpucube.backends.cupy import extremes, moments, nnls, project, transfer
+from gpucube.backends.cupy import assign, extremes, moments, nnls, project, transfer
 
 _LARGEST_TILE = 2 << 30
 _TILES_IN_MEMORY = 16
@@ -21,6 +21,7 @@ class CupyBackend:
     """Queues all work on the current stream, and waits for it only to bring results home."""
 
     name = "cupy"
+    uses_sketches = False  # a full pass runs at the speed of memory, with no divergence
     xp: Any = cupy
     n_workers = 1
 
@@ -38,7 +39,7 @@ class CupyBackend:
         finally:
             self._device.__exit__(*error)
 
-    def tile_bytes(self, total: int, tables: int) -> int:
+    def tile_bytes(self, total: int, tables: int, factor: int) -> int:
         return _tile_bytes(self._device.id)
 
     def spare_bytes(self) -> int:
@@ -70,3 +71,6 @@ class CupyBackend:
     extremes = staticmethod(extremes.extremes)
     nnls_memory = staticmethod(nnls.memory)
     nnls = staticmethod(nnls.nnls)
+    assign_memory = staticmethod(assign.memory)
+    distances = staticmethod(assign.distances)
+    assign = staticmethod(assign.assign)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpucube.backends import protocol
-from gpucube.backends.host import least_squares
+from gpucube.backends.host import centres, least_squares
 
 _SETTINGS = {
+    centres: ("MISSING",),
     protocol: ("CHUNK", "PANEL"),
     least_squares: (
         "MAX_UNKNOWNS",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.backends.numpy import extremes, moments, nnls, project, transfer
+from gpucube.backends.numpy import assign, extremes, moments, nnls, project, transfer
 
 _SMALLEST_TILE = 1 << 20  # below it, Python's share of the time grows
 _LARGEST_TILE = 8 << 20  # above it, a transposed tile leaves the cache before it is used
@@ -16,6 +16,7 @@ _TILES_TO_SHARE = 32
 
 class NumpyBackend:
     name = "numpy"
+    uses_sketches = True
     xp: Any = np
 
     def __init__(self, n_threads: int) -> None:
@@ -28,9 +29,9 @@ class NumpyBackend:
     def __exit__(self, *error: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def tile_bytes(self, total: int, tables: int) -> int:
+    def tile_bytes(self, total: int, tables: int, factor: int) -> int:
         worthwhile = max(total // _TILES_TO_SHARE, _SMALLEST_TILE, 6 * tables)
-        return max(min(worthwhile, _LARGEST_TILE), tables)
+        return max(min(worthwhile, _LARGEST_TILE) * factor, tables)
 
     def spare_bytes(self) -> int:
         return 1 << 30
@@ -69,3 +70,6 @@ class NumpyBackend:
     extremes = staticmethod(extremes.extremes)
     nnls_memory = staticmethod(nnls.memory)
     nnls = staticmethod(nnls.nnls)
+    assign_memory = staticmethod(assign.memory)
+    distances = staticmethod(assign.distances)
+    assign = staticmethod(assign.assign)

@@ -22,10 +22,11 @@ _ALL_VALID = read_only(np.empty(0, bool))
 _PREFETCH_BYTES = 8192
 
 
-def arguments(tile: Tile, decoding: Decoding) -> tuple[Any, Any, Any]:
+def arguments(tile: Tile, decoding: Decoding, in_order: bool = True) -> tuple[Any, Any, Any]:
     """Return `values, valid, coding`, as the compiled loops take them."""
     valid = _ALL_VALID if tile.valid is None else read_only(tile.valid)
-    coding = (decoding.shift, decoding.gain, decoding.offset, decoding.nodata)
+    ahead = _PREFETCH_BYTES // tile.values.itemsize if in_order else 0
+    coding = (decoding.shift, decoding.gain, decoding.offset, decoding.nodata, ahead)
     return read_only(tile.values), valid, coding
 
 
@@ -52,9 +53,9 @@ def _load_bands(array: Any, row_start: int, band: int, n_bands: int) -> Any:
 @inlined
 def shifted(values: Any, pixel: int, band: int, coding: Any) -> Any:
     """Read a vector of bands less their shift, with NaN for the no-data value."""
-    shift, gain, _, nodata = coding
+    shift, gain, _, nodata, ahead = coding
     n_bands = values.shape[1]
-    prefetch(values, pixel * n_bands + band + _PREFETCH_BYTES // values.itemsize)
+    prefetch(values, pixel * n_bands + band + ahead)
     stored = convert(_load_bands(values, pixel * n_bands, band, n_bands), shift)
     difference = stored - _load_bands(shift, 0, band, n_bands)
     return convert(where(stored == splat(nodata, shift), splat(np.nan, shift), difference), gain)
@@ -69,7 +70,7 @@ def in_use(vector: Any, band: int, coding: Any) -> Any:
 
 @inlined
 def scaled(difference: Any, band: int, coding: Any) -> Any:
-    _, gain, offset, _ = coding
+    gain, offset = coding[1:3]
     gains, offsets = _load_bands(gain, 0, band, gain.size), _load_bands(offset, 0, band, gain.size)
     return in_use(fma(difference, gains, offsets), band, coding)
 

@@ -14,18 +14,34 @@ __all__ = [
     "RawModule",
     "abs",
     "arange",
+    "argsort",
     "asarray",
+    "concatenate",
     "cuda",
     "empty",
     "get_default_memory_pool",
     "maximum",
     "minimum",
     "ndarray",
+    "sqrt",
     "where",
     "zeros",
 ]
 
 abs, maximum, minimum, where = map(on_numpy, (np.abs, np.maximum, np.minimum, np.where))
+
+
+def sqrt(x, out):
+    out[...] = on_numpy(np.sqrt)(x)
+    return out
+
+
+def argsort(a, kind=None):
+    return on_numpy(np.argsort)(a, kind="stable")
+
+
+def concatenate(tup):
+    return on_numpy(lambda *parts: np.concatenate(parts))(*tup)
 
 
 def empty(shape, dtype=float):

@@ -99,6 +99,9 @@ class ndarray:
     def astype(self, dtype, copy=True):
         return on_numpy(lambda values: values.astype(dtype, copy=copy))(self)
 
+    def copy(self):
+        return ndarray(memory.copy_of(on_numpy(np.asarray)(self)._values))
+
     def fill(self, value):
         self[...] = value
 

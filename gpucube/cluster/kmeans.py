@@ -1,0 +1,205 @@
+"""k-means clustering by exact Lloyd iterations."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from gpucube.backends import to_host
+from gpucube.cluster.lloyd import Lloyd, check_count, inertia_of
+from gpucube.cluster.seeding import Seeder
+from gpucube.cluster.space import Distances, Nearest, Space
+from gpucube.cube import Cube
+from gpucube.engine.bands import choose_bands
+from gpucube.engine.estimator import Transformer, check_choice, is_count, random_state_of
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.results import Result, check_destination, deliver
+from gpucube.errors import InputError
+
+MAX_CLUSTERS = 16384
+
+
+class KMeans(ClusterMixin, Transformer):
+    """k-means. Every iteration is exact, on all pixels; only the seeding uses a sample.
+
+    Parameters
+    ----------
+    n_clusters : int, default 8
+        At most 16,384.
+    init : "k-means++", "random" or (n_clusters, bands) array, default "k-means++"
+    n_init : int or "auto", default "auto"
+        How many starts to keep the best of. "auto" is 10 for "random", and else 1.
+    max_iter : int, default 300
+    tol : float, default 1e-4
+        Stop once the centres' squared moves sum to this share of the bands' mean variance.
+    metric : {"euclidean", "cosine"}, default "euclidean"
+        "cosine" clusters by shape. Its centres have unit length, its distance is one minus the
+        cosine, and it treats a spectrum of zeros as no-data.
+    random_state : int, RandomState or None
+    backend, memory_limit, n_jobs
+        Where and within what to compute, as in every estimator.
+
+    Attributes
+    ----------
+    cluster_centers_ : (n_clusters, bands) array
+        NaN in bad bands.
+    labels_ : int32 array of the input's spatial shape
+        -2 for no-data. It lies where the input does.
+    inertia_ : float
+        The weighted sum of squared distances, or of cosine distances, to the nearest centre.
+    n_iter_, n_excluded_ : int
+    stop_reason_ : "no label changed", "tol" or "max_iter"
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        metric: str = "euclidean",
+        random_state: Any = None,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.metric = metric
+        self.random_state = random_state
+        self.backend = backend
+        self.memory_limit = memory_limit
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to a Cube, a path or an array. `sample_weight` has its spatial shape, or is flat."""
+        self._check_parameters()
+        random = random_state_of(self.random_state)
+        with self._open(X) as pixels:
+            cube = pixels.cube
+            check_count(cube.n_pixels, self.n_clusters)
+            weights, weight_unit = _weights(sample_weight, cube)
+            good = choose_bands(pixels, cube.good_bands)
+            space = Space.of(pixels, good, self.metric == "cosine")
+            lloyd = Lloyd(pixels, space, weights)
+            starts = list(self._starts(pixels, space, weights, random))
+            pixels.keep()
+            runs = [lloyd.run(start, self.max_iter, self.tol) for start in starts]
+            best = min(runs, key=lambda run: run.inertia)
+            if best is not runs[-1]:
+                lloyd.label(best.centres)
+            self.labels_ = lloyd.labels.image()
+        self._record(pixels, good)
+        self._space, self._n_features_out = space, self.n_clusters
+        self.cluster_centers_ = space.outside(best.centres)
+        self.inertia_ = space.inertia(best.inertia) * weight_unit
+        self.n_iter_, self.stop_reason_ = best.n_iter, best.stop_reason
+        self.n_excluded_ = cube.n_pixels - lloyd.n_valid
+        self._warn(int(np.count_nonzero(best.counts)))
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        out: Any = None,
+        overwrite: bool = False,
+    ) -> Any:
+        """Fit, and return each pixel's distance from each centre."""
+        with self._open(X) as pixels:
+            check_destination(pixels, out, overwrite)
+            return self.fit(pixels, sample_weight=sample_weight)._transform(pixels, out, overwrite)
+
+    def predict(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
+        """Each pixel's nearest centre, and -2 for no-data. See `transform` for `out`."""
+        with self._open(X) as pixels:
+            step = Nearest(*self._against(pixels))
+            return deliver(pixels, step, Result("cluster", out), overwrite=overwrite)[0]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of these pixels."""
+        with self._open(X) as pixels:
+            weights, weight_unit = _weights(sample_weight, pixels.cube)
+            decoding, centres = self._against(pixels)
+            inertia = inertia_of(pixels, decoding, centres, weights)
+        return -self._space.inertia(inertia) * weight_unit
+
+    def _transform(self, pixels: Spectra, out: Any, overwrite: bool) -> Any:
+        decoding, centres = self._against(pixels)
+        names = [f"distance from cluster {k}" for k in range(len(centres.rows))]
+        step = Distances(decoding, centres, len(names), self._space.unit)
+        return deliver(pixels, step, Result(names, out), overwrite=overwrite)[0]
+
+    def _against(self, pixels: Spectra) -> Any:
+        self._check_fitted_on(pixels.cube)
+        return self._space.against(pixels, self._space.inside(self.cluster_centers_))
+
+    def _starts(self, pixels: Spectra, space: Space, weights: Any, random: Any) -> Iterator[Any]:
+        if not isinstance(self.init, str):
+            yield self._given_centres(space)
+            return
+        seeder = Seeder(pixels, space, weights, self.n_clusters, random)
+        usual = 10 if self.init == "random" else 1
+        for _ in range(usual if self.n_init == "auto" else int(self.n_init)):
+            yield seeder.at_random() if self.init == "random" else seeder.far_apart()
+
+    def _given_centres(self, space: Space) -> np.ndarray:
+        shape, centres = (self.n_clusters, len(space.good_bands)), to_host(self.init)
+        if centres.dtype.kind not in "biuf" or centres.shape != shape:
+            raise InputError(f'init must be "k-means++", "random" or numbers of shape {shape}.')
+        if not np.isfinite(points := space.inside(centres.astype(np.float64))).all():
+            raise InputError("init must be finite in the good bands, and not all 0 for cosines.")
+        return points
+
+    def _check_parameters(self) -> None:
+        if not (is_count(self.n_clusters) and self.n_clusters <= MAX_CLUSTERS):
+            raise InputError(f"n_clusters must be 1 to {MAX_CLUSTERS}, not {self.n_clusters!r}.")
+        if isinstance(self.init, str):
+            check_choice("init", self.init, ("k-means++", "random"))
+        if not (is_count(self.n_init) or self.n_init == "auto"):
+            raise InputError(f'n_init must be "auto" or a count, not {self.n_init!r}.')
+        if not is_count(self.max_iter):
+            raise InputError(f"max_iter must be a count, not {self.max_iter!r}.")
+        if not (isinstance(self.tol, Real) and 0 <= self.tol < np.inf):
+            raise InputError(f"tol must be a number from 0 up, not {self.tol!r}.")
+        check_choice("metric", self.metric, ("euclidean", "cosine"))
+
+    def _warn(self, n_found: int) -> None:
+        if n_found < self.n_clusters:
+            message = (
+                f"Only {n_found} distinct clusters were found, not {self.n_clusters}: "
+                "the cube may have too few distinct spectra."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        elif self.stop_reason_ == "max_iter":
+            message = f"k-means had not converged after {self.max_iter} iterations: raise max_iter."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def _weights(given: Any, cube: Cube) -> tuple[np.ndarray | None, float]:
+    """Return weights of the spatial shape, and the power of two that was divided out of them."""
+    if given is None:
+        return None, 1.0
+    weights, spatial = to_host(given), cube.shape[:-1]
+    if weights.dtype.kind not in "biuf" or weights.shape not in ((), spatial, (cube.n_pixels,)):
+        raise InputError(f"sample_weight must be numbers of shape {spatial}, not {weights.shape}.")
+    if not 0 <= weights.min() <= weights.max() < np.inf:
+        raise InputError("sample_weight must be finite and not negative.")
+    unit = 2.0 ** round(math.log2(float(weights.max()) or 1))
+    return np.broadcast_to(weights.reshape(spatial if weights.ndim else ()), spatial) / unit, unit

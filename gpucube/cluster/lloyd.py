@@ -1,0 +1,237 @@
+"""Lloyd's algorithm. A pass assigns every pixel, and updates the sums of only those that move."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucube.backends.host.centres import SKETCH_AXES, UNASSIGNED, prepare
+from gpucube.backends.protocol import (
+    PANEL,
+    Array,
+    Backend,
+    Centres,
+    Decoding,
+    Memory,
+    Moves,
+    Sketches,
+    Tile,
+    padded,
+)
+from gpucube.cluster.space import Space
+from gpucube.engine.bands import no_valid_pixel, spread_over
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.state import PerPixel
+from gpucube.engine.steps import Reduction
+from gpucube.errors import InputError
+
+_SAMPLE_BYTES = 2 << 20  # of the pixels that suggest the sketches' axes
+_POWER_STEPS = 3
+
+
+class Clustering(NamedTuple):
+    centres: np.ndarray
+    inertia: float
+    n_iter: int
+    stop_reason: str
+    counts: np.ndarray
+
+
+class Lloyd:
+    """Runs on one cube, which share their labels' memory and the sketches."""
+
+    def __init__(self, pixels: Spectra, space: Space, weights: np.ndarray | None) -> None:
+        self._pixels, self._space, self._decoding = pixels, space, space.decoding(pixels)
+        self.labels = PerPixel(pixels, np.int32)
+        self._weights = None if weights is None else PerPixel.of(pixels, weights, pixels.real)
+        self._sketchbook = None
+        if pixels.backend.uses_sketches and space.good_bands.sum() > PANEL:
+            self._sketchbook = _Sketchbook(pixels, space)
+        self._variance: float | None = None
+        self.n_valid = 0
+
+    def run(self, centres: np.ndarray, max_iter: int, tol: float) -> Clustering:
+        """Iterate as scikit-learn does. `tol` is a share of the bands' mean variance."""
+        if self._variance is None and self._weights is not None:  # which counts every pixel alike
+            self.labels.values.fill(UNASSIGNED)
+            self._take_stock(self._assign(centres[:1], weighted=False), len(centres))
+        self.labels.values.fill(UNASSIGNED)
+        sums, sizes, reason, n_iter = np.zeros_like(centres), np.zeros((len(centres), 2)), "", 0
+        while not reason:
+            moves = self._assign(centres)
+            if self._variance is None:
+                self._take_stock(moves, len(centres))
+            sums, sizes, n_iter = sums + moves.sums, sizes + moves.sizes, n_iter + 1
+            sums[sizes[:, 1] == 0] = sizes[sizes[:, 1] == 0] = 0  # drop what rounding left
+            earlier, centres = centres, self._means(centres, sums, sizes[:, 0])
+            if moves.tallies[0] == 0:
+                reason = "no label changed"
+            elif np.sum((centres - earlier) ** 2) <= tol * float(self._variance or 0):
+                reason = "tol"
+            elif n_iter == max_iter:
+                reason = "max_iter"
+        moves = self.label(centres)
+        return Clustering(centres, moves.tallies[2], n_iter, reason, (sizes + moves.sizes)[:, 1])
+
+    def label(self, centres: np.ndarray) -> Moves:
+        """Assign the pixels, and measure the inertia."""
+        return self._assign(centres, measure=True)
+
+    def _step(self, kind: Any, centres: np.ndarray, weighted: bool, option: Any) -> Any:
+        book = self._sketchbook
+        prepared = prepare(
+            centres, self._space.normalise, self._pixels.real, book.axes if book else None
+        )
+        weights = self._weights if weighted else None
+        return kind(self._decoding, prepared, self.labels, weights, book, option)
+
+    def _assign(self, centres: np.ndarray, weighted: bool = True, measure: bool = False) -> Moves:
+        return Moves(*self._pixels.reduce(self._step(_Assignment, centres, weighted, measure)))
+
+    def _take_stock(self, first: Moves, n_clusters: int) -> None:
+        """The first pass moves every valid pixel into a cluster."""
+        self.n_valid = int(first.tallies[0])
+        check_count(self.n_valid, n_clusters)
+        mean = first.sums.sum(axis=0) / self.n_valid
+        spread = max(first.tallies[1] / self.n_valid - mean @ mean, 0.0)
+        self._variance = spread / self._space.good_bands.sum()
+
+    def _means(self, centres: np.ndarray, sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if not (weights > 0).any():
+            raise InputError("sample_weight is zero for every valid pixel: give some a weight.")
+        if (weights <= 0).any():
+            sums, weights = self._reseeded(centres, sums.copy(), weights.copy())
+        source = np.where(weights > 0, np.arange(len(weights)), weights.argmax())
+        means = sums[source] / weights[source, None]
+        if not self._space.normalise:
+            return means
+        norms = np.linalg.norm(means, axis=1, keepdims=True)
+        return np.where(norms > 0, means / np.where(norms > 0, norms, 1), centres)
+
+    def _reseeded(self, centres: np.ndarray, sums: np.ndarray, weights: np.ndarray) -> Any:
+        """Give each empty cluster one of the pixels that lie farthest from their centres."""
+        empty = np.flatnonzero(weights <= 0)
+        found = self._pixels.reduce(self._step(_Farthest, centres, True, len(empty)))
+        spectra = self._space.inside(self._pixels.on_host(found[1]))
+        rounding = (4 * np.finfo(self._pixels.real).eps * np.linalg.norm(spectra, axis=1)) ** 2
+        for i in np.flatnonzero(found[0] > rounding):
+            cluster, old, weight = empty[i], found[2][i], float(found[3][i])
+            sums[cluster], weights[cluster] = weight * spectra[i], weight
+            sums[old] -= sums[cluster]
+            weights[old] = weights[old] - weight if weights[old] > weight * (1 + 1e-9) else 0
+        return sums, weights
+
+
+def inertia_of(pixels: Spectra, decoding: Decoding, centres: Centres, weights: Any) -> float:
+    shares = None if weights is None else PerPixel.of(pixels, weights, pixels.real)
+    return float(pixels.reduce(_Inertia(decoding, centres, shares))[0][2])
+
+
+def check_count(n_valid: int, n_clusters: int) -> None:
+    if not n_valid:
+        raise no_valid_pixel()
+    if n_valid < n_clusters:
+        raise InputError(
+            f"n_clusters={n_clusters} is more than this cube allows, with its n_samples={n_valid} "
+            "valid pixels: ask for fewer."
+        )
+
+
+class _Sketchbook:
+    """The sketches of as many pixels as the budget allows. The others do without."""
+
+    def __init__(self, pixels: Spectra, space: Space) -> None:
+        n_pixels, real = pixels.cube.n_pixels, pixels.real
+        count = pixels.budget.reserve(self, n_pixels, PANEL * real.itemsize)
+        self.rows = pixels.backend.xp.empty((count, PANEL), real)
+        self._sketched: set[tuple[int, int]] = set()
+        size = min(_SAMPLE_BYTES // (8 * pixels.width), pixels.plan(Memory()).tile_pixels, n_pixels)
+        sample = np.nan_to_num(space.inside(pixels.on_host(spread_over(n_pixels, max(size, 1)))))
+        # Any orthonormal axes give valid bounds, so a rough estimate of the leading ones will do.
+        axes = np.random.default_rng(0).normal(size=(pixels.width, SKETCH_AXES))
+        for _ in range(_POWER_STEPS):
+            axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
+        self.axes, self._columns = axes.T, pixels.backend.xp.asarray(padded(axes, real))
+
+    def of(self, tile: Tile) -> Sketches | None:
+        stop = tile.start + len(tile.values)
+        if stop > len(self.rows):
+            return None
+        # A pass visits each tile once, so a tile that was handed out before has been sketched.
+        ready = (tile.start, stop) in self._sketched
+        self._sketched.add((tile.start, stop))
+        return Sketches(self.rows[tile.start : stop], self._columns, ready)
+
+
+@dataclass(frozen=True)
+class _Inertia(Reduction):
+    label = "Scoring"
+    decoding: Decoding
+    centres: Centres
+    weights: PerPixel | None
+
+    def memory(self, backend: Backend) -> Memory:
+        return Memory(20)
+
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array]:
+        xp, count, weights = backend.xp, len(tile.values), self.weights and self.weights.read(tile)
+        labels, distances = xp.empty(count, np.int32), xp.empty(count, self.decoding.gain.dtype)
+        labels.fill(UNASSIGNED)
+        found = backend.assign(
+            tile, self.decoding, self.centres, labels, weights, None, distances, False
+        )
+        return (found.tallies,)
+
+
+@dataclass(frozen=True)
+class _Pass(Reduction):
+    label = "Clustering"
+    tile_factor = 4  # with sketches, a pass reads few of a tile's pixels
+    decoding: Decoding
+    centres: Centres
+    labels: PerPixel
+    weights: PerPixel | None
+    sketchbook: _Sketchbook | None
+
+    def memory(self, backend: Backend) -> Memory:
+        own = backend.assign_memory(len(self.centres.rows), len(self.decoding.gain))
+        return own.plus(Memory(48))
+
+    def assigned(self, backend: Backend, tile: Tile, measure: bool) -> tuple[Any, ...]:
+        real = self.decoding.gain.dtype
+        distances = backend.xp.empty(len(tile.values), real) if measure else None
+        weights = self.weights and self.weights.read(tile)
+        sketches = self.sketchbook.of(tile) if self.sketchbook else None
+        with self.labels.update(tile) as labels:
+            moves = backend.assign(
+                tile, self.decoding, self.centres, labels, weights, sketches, distances
+            )
+        return moves, labels, weights, distances
+
+
+@dataclass(frozen=True)
+class _Assignment(_Pass):
+    measure: bool
+
+    def __call__(self, backend: Backend, tile: Tile) -> Moves:
+        return self.assigned(backend, tile, self.measure)[0]
+
+
+@dataclass(frozen=True)
+class _Farthest(_Pass):
+    """The distances, numbers, labels and weights of the farthest pixels, farthest first."""
+
+    count: int
+
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, ...]:
+        xp, (_, labels, weights, distances) = backend.xp, self.assigned(backend, tile, True)
+        weights = xp.zeros(len(labels)) + 1 if weights is None else weights
+        distances = xp.where((labels >= 0) & (weights > 0), distances, -1)
+        return self._top(xp, distances, xp.arange(len(labels)) + tile.start, labels, weights)
+
+    def merge(self, backend: Backend, total: Any, part: Any) -> Any:
+        return self._top(backend.xp, *map(backend.xp.concatenate, zip(total, part, strict=True)))
+
+    def _top(self, xp: Any, *columns: Array) -> tuple[Array, ...]:
+        rows = xp.argsort(-columns[0], kind="stable")[: self.count]
+        return tuple(column[rows] for column in columns)

@@ -1,0 +1,86 @@
+"""The coordinates in which pixels are clustered, and distances in them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucube.backends.host.centres import UNASSIGNED, prepare
+from gpucube.backends.protocol import Array, Backend, Centres, Decoding, Tile
+from gpucube.engine.bands import probe
+from gpucube.engine.pixels import Pixels, Spectra
+from gpucube.engine.steps import Mapping
+from gpucube.engine.summation import frame
+
+
+@dataclass(frozen=True)
+class Space:
+    """Spectra less a typical one, in a unit near their size; or, to `normalise`, directions."""
+
+    good_bands: np.ndarray
+    origin: np.ndarray
+    unit: float
+    normalise: bool
+
+    @classmethod
+    def of(cls, pixels: Spectra, good_bands: np.ndarray, normalise: bool) -> "Space":
+        origin, units = frame(probe(pixels, good_bands), np.zeros(pixels.width))
+        return cls(good_bands, 0 * origin if normalise else origin, float(units.max()), normalise)
+
+    def decoding(self, pixels: Pixels) -> Decoding:
+        return pixels.decoding(self.good_bands, self.origin, self.unit)
+
+    def inside(self, spectra: np.ndarray) -> np.ndarray:
+        """0 in bad bands; NaN where a spectrum has no value, or no direction."""
+        points = np.where(self.good_bands, (spectra - self.origin) / self.unit, 0.0)
+        if not self.normalise:
+            return points
+        norms = np.linalg.norm(points, axis=1, keepdims=True)
+        return points / np.where(norms > 0, norms, np.nan)
+
+    def outside(self, points: np.ndarray) -> np.ndarray:
+        spectra = points if self.normalise else self.origin + self.unit * points
+        return np.where(self.good_bands, spectra, np.nan)
+
+    def inertia(self, squared_distances: float) -> float:
+        """Between directions, half the squared distance is one minus the cosine."""
+        return float(squared_distances * (0.5 if self.normalise else self.unit**2))
+
+    def against(self, pixels: Pixels, points: np.ndarray) -> tuple[Decoding, Centres]:
+        return self.decoding(pixels), prepare(points, self.normalise, pixels.real)
+
+
+@dataclass(frozen=True)
+class SquaredDistances(Mapping):
+    label = "Measuring distances"
+    decoding: Decoding
+    centres: Centres
+    width: int
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        backend.distances(tile, self.decoding, self.centres, out)
+
+
+@dataclass(frozen=True)
+class Distances(SquaredDistances):
+    """Euclidean in the cube's units, or one minus the cosine."""
+
+    unit: float
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        super().__call__(backend, tile, out)
+        if not self.centres.normalise:
+            backend.xp.sqrt(out, out=out)
+        out *= 0.5 if self.centres.normalise else self.unit
+
+
+@dataclass(frozen=True)
+class Nearest(Mapping):
+    label = "Labelling"
+    width = 1
+    dtype = np.dtype(np.int32)
+    decoding: Decoding
+    centres: Centres
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out.fill(UNASSIGNED)
+        backend.assign(tile, self.decoding, self.centres, out.reshape(-1), with_sums=False)
