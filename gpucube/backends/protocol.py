@@ -99,14 +99,14 @@ class Centres:
     margins: Array  # and adding margins + 2 * tolerance * |x|² makes it an upper one
     tolerance: Any
     normalise: bool  # whether pixels are scaled to unit length; one of zeros is then missing
-    sketch_columns: Array | None  # take the place of `columns` for sketches
+    sketch_table: Array | None  # takes the place of `columns.T` for sketches
 
 
 class Sketches(NamedTuple):
     """A few numbers for each pixel, from which most keep their label without being read."""
 
-    rows: Array  # (pixels, PANEL)
-    axes: Array  # (bands, PANEL)
+    rows: Array  # (pixels in whole panels, PANEL), laid out as the backend likes
+    axes: Array  # (bands, PANEL), from the second column on
     ready: bool  # if not, `assign` writes the rows
 
 

@@ -25,7 +25,7 @@ from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Reduction
 from gpucube.errors import InputError
 
-_SAMPLE_BYTES = 2 << 20  # of the pixels that suggest the sketches' axes
+_SAMPLE_PIXELS = 4096  # that suggest the sketches' axes
 _POWER_STEPS = 3
 
 
@@ -45,7 +45,7 @@ class Lloyd:
         self.labels = PerPixel(pixels, np.int32)
         self._weights = None if weights is None else PerPixel.of(pixels, weights, pixels.real)
         self._sketchbook = None
-        if pixels.backend.uses_sketches and space.good_bands.sum() > PANEL:
+        if pixels.backend.uses_sketches:
             self._sketchbook = _Sketchbook(pixels, space)
         self._variance: float | None = None
         self.n_valid = 0
@@ -78,7 +78,7 @@ class Lloyd:
         return self._assign(centres, measure=True)
 
     def _step(self, kind: Any, centres: np.ndarray, weighted: bool, option: Any) -> Any:
-        book = self._sketchbook
+        book = self._sketchbook if weighted else None  # that one pass has other tiles
         prepared = prepare(
             centres, self._space.normalise, self._pixels.real, book.axes if book else None
         )
@@ -141,26 +141,32 @@ class _Sketchbook:
     """The sketches of as many pixels as the budget allows. The others do without."""
 
     def __init__(self, pixels: Spectra, space: Space) -> None:
-        n_pixels, real = pixels.cube.n_pixels, pixels.real
-        count = pixels.budget.reserve(self, n_pixels, PANEL * real.itemsize)
-        self.rows = pixels.backend.xp.empty((count, PANEL), real)
-        self._sketched: set[tuple[int, int]] = set()
-        size = min(_SAMPLE_BYTES // (8 * pixels.width), pixels.plan(Memory()).tile_pixels, n_pixels)
-        sample = np.nan_to_num(space.inside(pixels.on_host(spread_over(n_pixels, max(size, 1)))))
-        # Any orthonormal axes give valid bounds, so a rough estimate of the leading ones will do.
-        axes = np.random.default_rng(0).normal(size=(pixels.width, SKETCH_AXES))
-        for _ in range(_POWER_STEPS):
-            axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
-        self.axes, self._columns = axes.T, pixels.backend.xp.asarray(padded(axes, real))
+        self._xp, self._real = pixels.backend.xp, pixels.real
+        self._room = pixels.budget.reserve(self, pixels.count, PANEL * self._real.itemsize)
+        self._tiles: dict[tuple[int, int], Array] = {}
+        self.axes = _leading_axes(pixels, space)
+        self._columns = self._xp.asarray(padded(np.pad(self.axes.T, ((0, 0), (1, 0))), self._real))
 
     def of(self, tile: Tile) -> Sketches | None:
-        stop = tile.start + len(tile.values)
-        if stop > len(self.rows):
+        key = tile.start, len(tile.values)
+        if sum(key) > self._room:
             return None
-        # A pass visits each tile once, so a tile that was handed out before has been sketched.
-        ready = (tile.start, stop) in self._sketched
-        self._sketched.add((tile.start, stop))
-        return Sketches(self.rows[tile.start : stop], self._columns, ready)
+        ready = key in self._tiles  # a pass visits each tile once
+        if not ready:
+            self._tiles[key] = self._xp.empty((-(-key[1] // PANEL) * PANEL, PANEL), self._real)
+        return Sketches(self._tiles[key], self._columns, ready)
+
+
+def _leading_axes(pixels: Spectra, space: Space) -> np.ndarray:
+    """Any orthonormal axes give valid bounds, so a rough estimate of the best ones will do."""
+    if space.good_bands.sum() <= SKETCH_AXES:
+        return np.equal.outer(np.flatnonzero(space.good_bands), range(pixels.width)).astype(float)
+    size = min(_SAMPLE_PIXELS, pixels.plan(Memory(24 * pixels.width), 4).tile_pixels, pixels.count)
+    sample = np.nan_to_num(space.inside(pixels.on_host(spread_over(pixels.count, size))))
+    axes = np.random.default_rng(0).normal(size=(pixels.width, SKETCH_AXES))
+    for _ in range(_POWER_STEPS):
+        axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
+    return axes.T
 
 
 @dataclass(frozen=True)

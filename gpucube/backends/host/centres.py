@@ -9,8 +9,8 @@ import numpy as np
 
 from gpucube.backends.protocol import PANEL, Centres, padded
 
-# A pixel's sketch is its coordinates on this many axes, a bound on the norm of what they miss, and
-# its squared norm: one cache line in float32.
+# A pixel's sketch is a bound on the norm of what its axes miss, its coordinates on up to this many,
+# and its squared norm.
 SKETCH_AXES = PANEL - 2
 MISSING, UNASSIGNED = -2, -1  # labels
 
@@ -25,12 +25,12 @@ def prepare(
     tolerance = 2 * np.finfo(real).eps * (4 + np.sqrt(rows.shape[1]))
     floors = padded(squares * (0.5 - tolerance), real)
     floors[len(rows) :] = np.inf
-    sketch_columns = None
+    sketch_table = None
     if axes is not None:
         # What the axes miss of x·c is at most the product of the two remainders' norms.
         along = exact @ axes.T
         remainders = np.linalg.norm(exact - along @ axes, axis=1)
-        sketch_columns = padded(np.vstack([-along.T, -remainders]), real)
-    margins = (2 * tolerance * squares).astype(real)
+        sketch_table = np.ascontiguousarray(padded(np.vstack([-remainders, -along.T]), real).T)
+    margins = padded(2 * tolerance * squares, real)
     columns, bound = padded(-rows.T, real), real.type(tolerance)
-    return Centres(padded(rows, real), columns, floors, margins, bound, normalise, sketch_columns)
+    return Centres(padded(rows, real), columns, floors, margins, bound, normalise, sketch_table)

@@ -1,10 +1,15 @@
-"""Each pixel's nearest centre, and the clusters' sums. host/centres.py explains the bounds."""
+"""Each pixel's nearest centre, and the clusters' sums. host/centres.py explains the bounds.
 
+The bounds are worked out for groups of 16 pixels, one to a lane. Only a pixel that moves, or that
+they leave in doubt, is read and looked at alone.
+"""
+
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpucube.backends.host.centres import MISSING, SKETCH_AXES, UNASSIGNED
+from gpucube.backends.host.centres import MISSING
 from gpucube.backends.numpy.decode import arguments, decoded, is_valid, scratch
 from gpucube.backends.numpy.products import ROWS, rows_times_panel
 from gpucube.backends.numpy.simd import (
@@ -14,27 +19,36 @@ from gpucube.backends.numpy.simd import (
     convert,
     element,
     fma,
+    greater,
     inlined,
-    largest,
+    lesser,
     load,
+    load_first,
     lowest_bit,
     prefetch,
     splat,
     store,
+    store_rows,
     total,
+    transpose,
+    where,
 )
 from gpucube.backends.numpy.transfer import read_only
 from gpucube.backends.protocol import Centres, Decoding, Memory, Moves, Sketches, Tile
 
-_BATCH = 8 * ROWS  # pixels screened before any is decided, so that their values can be fetched
-_REMAINDER, _SQUARE = SKETCH_AXES, SKETCH_AXES + 1  # places in a sketch
+_GROUPS = 8  # screened before any pixel is decided, so that those pixels' values can be fetched
+_REMAINDER, _SQUARE = 0, LANES - 1  # rows of a group's sketch, with the coordinates between them
 
 
 class _Work(NamedTuple):
-    block: Any  # decoded pixels
-    sketches: Any
-    lower: Any  # each pixel's lower bound for each centre
-    doubtful: Any
+    block: Any  # (pixels, bands): a group, decoded
+    turned: Any  # (bands, pixels): the same
+    sketch: Any  # (pixels, 16): its sketches, before they are turned
+    lower: Any  # (groups * centres, pixels): lower bounds, less the floors
+    above: Any  # (groups, pixels): the least upper bound
+    likeliest: Any  # (groups, pixels)
+    squares: Any  # (groups, pixels): squared norms; NaN if missing
+    masks: Any  # (groups, 2): bits for the pixels to visit, and for those in doubt
 
 
 def assign(
@@ -47,22 +61,22 @@ def assign(
     distances: np.ndarray | None = None,
     with_sums: bool = True,
 ) -> Moves:
-    (n_clusters, pitch), n_bands, real = (
-        centres.rows.shape,
-        tile.values.shape[1],
-        centres.rows.dtype,
-    )
-    none, ready = np.empty((0, LANES), real), sketches is not None and sketches.ready
-    block, sketched, lower = (scratch(_BATCH, size, real) for size in (n_bands, LANES, n_clusters))
-    work = _Work(block, sketched, lower, np.empty(_BATCH, np.intp))
-    sums = np.zeros((n_clusters if with_sums else 0, pitch + 2))
-    tallies = np.zeros(3)
-    columns = centres.columns if sketches is None else centres.sketch_columns
+    (n_clusters, pitch), real = centres.rows.shape, centres.rows.dtype
+    n_bands, ready = tile.values.shape[1], sketches is not None and sketches.ready
+    none = np.empty((0, LANES), real)
+    heights = pitch, LANES, _GROUPS * len(centres.floors), _GROUPS, _GROUPS, _GROUPS
+    memory = scratch(pitch + sum(heights), LANES, real)
+    edges = list(accumulate(heights, initial=pitch))
+    parts = [memory[start:stop] for start, stop in pairwise(edges)]
+    masks = np.empty((_GROUPS, 2), np.intp)
+    work = _Work._make([memory[:pitch].reshape(LANES, pitch), *parts, masks])
+    sums, tallies = np.zeros((n_clusters if with_sums else 0, pitch + 2)), np.zeros(3)
+    table = np.ascontiguousarray(centres.columns.T) if sketches is None else centres.sketch_table
     _assign(
         *arguments(tile, decoding, in_order=not ready or distances is not None),
-        (centres.rows, columns, centres.floors, centres.margins, centres.tolerance),
+        (centres.rows, table, centres.floors, centres.margins, centres.tolerance),
         centres.normalise,
-        (none, none, False) if sketches is None else (sketches.rows, sketches.axes, ready),
+        (none, none, False) if sketches is None else sketches[:],
         read_only(none.reshape(-1) if weights is None else weights),
         work,
         labels,
@@ -74,9 +88,8 @@ def assign(
 
 
 def memory(n_clusters: int, n_bands: int) -> Memory:
-    return Memory(
-        fixed=(16 * n_clusters + 8 * _BATCH) * (n_bands + LANES) + 8 * _BATCH * n_clusters
-    )
+    screening = 8 * LANES * (2 * n_bands + _GROUPS * (n_clusters + LANES))
+    return Memory(fixed=24 * n_clusters * (n_bands + LANES) + screening)
 
 
 def distances(tile: Tile, decoding: Decoding, centres: Centres, out: np.ndarray) -> None:
@@ -115,73 +128,53 @@ def _distance(block: Any, row: int, rows: Any, cluster: int) -> float:
 
 
 @inlined
-def _sketch(work: Any, axes: Any, tolerance: float) -> None:
-    """Sketch the decoded block. Each sketch holds its pixel's squared norm already."""
-    for top in range(0, _BATCH, ROWS):
+def _sketch(work: Any, squares: Any, axes: Any, tolerance: float, out: Any, start: int) -> None:
+    """Sketch the decoded group. The first and last columns of `axes` are 0."""
+    for top in range(0, LANES, ROWS):
         coordinates = rows_times_panel(work.block[top:], axes, 0)
         for i in range(ROWS):
-            square, along = work.sketches[top + i, _SQUARE], coordinates[i]
-            store(work.sketches, (top + i) * LANES, along)
+            square, along = squares[top + i], coordinates[i]
+            store(work.sketch, (top + i) * LANES, along)
             left = max(square - total(along * along), 0) + tolerance * square
-            work.sketches[top + i, _REMAINDER], work.sketches[top + i, _SQUARE] = (
-                np.sqrt(left),
-                square,
-            )
+            work.sketch[top + i, _REMAINDER], work.sketch[top + i, _SQUARE] = np.sqrt(left), square
+    transpose(work.sketch, 0, LANES, out, start * LANES, LANES)
 
 
 @inlined
-def _bound_below(points: Any, size: int, columns: Any, floors: Any, lower: Any) -> None:
-    pitch = lower.shape[1]
-    for column in range(0, pitch, LANES):
-        floor = load(floors, column)
-        for top in range(0, size, ROWS):
-            products = rows_times_panel(points[top:], columns, column)
-            for i in range(ROWS):
-                store(lower, (top + i) * pitch + column, products[i] + floor)
+def _screen(work: Any, group: int, points: Any, centres: Any, sketched: bool) -> int:
+    """Find each pixel's least lower bound. Return bits for those where another centre may win."""
+    rows, table, floors, margins, tolerance = centres
+    start = group * floors.size * LANES
+    for top in range(0, len(rows), ROWS):
+        store_rows(work.lower, start + top * LANES, rows_times_panel(table[top:], points, 0))
+    likeliest = number = splat(0, points)
+    remainders = load(points, _REMAINDER * LANES) * splat(-2, points) if sketched else number
+    least = second = above = splat(np.inf, points)
+    for cluster in range(len(rows)):
+        lower = load(work.lower, start + cluster * LANES) + splat(element(floors, cluster), points)
+        missed = splat(element(table, cluster * table.shape[1] + _REMAINDER), points)
+        upper = fma(missed, remainders, lower) + splat(element(margins, cluster), points)
+        likeliest = where(lower < least, number, likeliest)
+        second = lesser(second, greater(lower, least))
+        least, above = lesser(least, lower), lesser(above, upper)
+        number = number + splat(1, points)
+    above = fma(load(work.squares, group * LANES), splat(2 * tolerance, points), above)
+    store(work.above, group * LANES, above)
+    store(work.likeliest, group * LANES, likeliest)
+    return bits(second <= above)
 
 
 @inlined
-def _bound_above(work: Any, row: int, cluster: int, centres: Any, sketched: bool) -> float:
-    _, columns, _, margins, tolerance = centres
-    pitch = work.lower.shape[1]
-    half = tolerance * element(work.sketches, row * LANES + _SQUARE)
-    if sketched:
-        remainder = element(work.sketches, row * LANES + _REMAINDER)
-        half -= remainder * element(columns, _REMAINDER * pitch + cluster)
-    return element(work.lower, row * pitch + cluster) + element(margins, cluster) + half + half
-
-
-@inlined
-def _has_rival(lower: Any, row: int, cluster: int, above: float) -> bool:
-    pitch, rivals = lower.shape[1], 0
-    for column in range(0, pitch, LANES):
-        own = 1 << (cluster & (LANES - 1)) if cluster & -LANES == column else 0
-        rivals |= bits(load(lower, row * pitch + column) <= splat(above, lower)) & ~own
-    return rivals != 0
-
-
-@inlined
-def _nearest(work: Any, row: int, centres: Any, sketched: bool) -> int:
-    lower, pitch, zero = work.lower, work.lower.shape[1], splat(0, work.lower)
-    best, least = 0, lower.dtype.type(np.inf)
-    for column in range(0, pitch, LANES):
-        bounds = load(lower, row * pitch + column)
-        if bits(bounds < splat(least, lower)):
-            least = -largest(zero - bounds)
-            best = column + lowest_bit(bits(bounds == splat(least, lower)) | 1 << (LANES - 1))
-    best = min(best, len(centres[0]) - 1)
-    above, least = _bound_above(work, row, best, centres, sketched), lower.dtype.type(np.inf)
-    if not _has_rival(lower, row, best, above):
-        return best
-    for column in range(0, pitch, LANES):
-        rivals = bits(load(lower, row * pitch + column) <= splat(above, lower))
-        rivals &= (1 << min(LANES, len(centres[0]) - column)) - 1
-        while rivals:
-            cluster = column + lowest_bit(rivals)
-            distance = _distance(work.block, row, centres[0], cluster)
+def _nearest(work: Any, group: int, lane: int, row: int, centres: Any) -> int:
+    """Measure a pixel's distance from each centre that the bounds leave possible."""
+    rows, first = centres[0], group * centres[2].size
+    best, least, above = 0, np.inf, work.above[group, lane]
+    for cluster in range(len(rows)):
+        lower = element(work.lower, (first + cluster) * LANES + lane) + element(centres[2], cluster)
+        if lower <= above:
+            distance = _distance(work.block, row, rows, cluster)
             if distance < least:
                 best, least = cluster, distance
-            rivals &= rivals - 1
     return best
 
 
@@ -193,6 +186,19 @@ def _add(block: Any, row: int, weight: float, sums: Any, cluster: int) -> None:
         store(sums, start + band, fma(x, splat(weight, sums), load(sums, start + band)))
     sums[cluster, pitch] += weight
     sums[cluster, pitch + 1] += np.sign(weight)
+
+
+@inlined
+def _move(
+    block: Any, row: int, weight: float, square: float, old: int, new: int, sums: Any, tallies: Any
+) -> None:
+    tallies[0] += 1
+    if old < 0:
+        tallies[1] += weight * square
+    if sums.size:
+        _add(block, row, weight, sums, new)
+        if old >= 0:
+            _add(block, row, -weight, sums, old)
 
 
 @compiled
@@ -211,58 +217,62 @@ def _assign(
     tallies: Any,
 ) -> None:
     (n_pixels, n_bands), (stored, axes, ready) = values.shape, sketching
-    sketched = stored.size > 0
-    for first in range(0, n_pixels, _BATCH):
-        size = min(_BATCH, n_pixels - first)
-        if ready:
-            for row in range(size):
-                prefetch(stored, (first + row + _BATCH) * LANES)
-                store(work.sketches, row * LANES, load(stored, (first + row) * LANES))
-        else:
-            for row in range(size):
-                square = _decode_row(values, valid, coding, first + row, normalise, work.block, row)
-                work.sketches[row, _SQUARE] = square
-            if sketched:
-                _sketch(work, axes, centres[4])
-                for row in range(size):
-                    store(stored, (first + row) * LANES, load(work.sketches, row * LANES))
-        points = work.sketches if sketched else work.block
-        _bound_below(points, size, centres[1], centres[2], work.lower)
-
-        n_doubtful = 0
-        for row in range(size):
-            old = element(labels, first + row)
-            above = _bound_above(work, row, max(old, 0), centres, sketched)
-            work.doubtful[n_doubtful] = row
-            rival = _has_rival(work.lower, row, max(old, 0), above)
-            n_doubtful += rival | (old == UNASSIGNED) | (distances.size > 0)
-        for i in range(n_doubtful if ready and not distances.size else 0):
-            for band in range(0, n_bands, 64 // values.itemsize):
-                prefetch(values, (first + work.doubtful[i]) * n_bands + band)
-
-        for row in work.doubtful[:n_doubtful]:
-            pixel, square = first + row, work.sketches[row, _SQUARE]
-            if np.isnan(square):
-                labels[pixel] = MISSING
-                if distances.size:
-                    distances[pixel] = np.nan
-                continue
+    depth, sketched = centres[1].shape[1], stored.size > 0
+    n_groups = _GROUPS if ready else 1  # a group that has been decoded is decided at once
+    for batch in range(0, n_pixels, n_groups * LANES):
+        starts = range(batch, min(batch + n_groups * LANES, n_pixels), LANES)
+        for group, first in enumerate(starts):
+            size, squares = min(LANES, n_pixels - first), work.squares[group]
             if ready:
-                _decode_row(values, valid, coding, pixel, normalise, work.block, row)
-            old, new = labels[pixel], _nearest(work, row, centres, sketched)
-            weight = np.float64(weights[pixel]) if weights.size else 1.0
-            if distances.size:
-                distances[pixel] = _distance(work.block, row, centres[0], new)
-                tallies[2] += weight * distances[pixel]
-            if new == old:
-                continue
-            labels[pixel] = new
-            tallies[0] += 1
-            tallies[1] += weight * square if old < 0 else 0.0
-            if sums.size:
-                _add(work.block, row, weight, sums, new)
-                if old >= 0:
-                    _add(work.block, row, -weight, sums, old)
+                store(squares, 0, load(stored, (first + _SQUARE) * LANES))
+            else:
+                for row in range(size):
+                    squares[row] = _decode_row(
+                        values, valid, coding, first + row, normalise, work.block, row
+                    )
+                if sketched:
+                    _sketch(work, squares, axes, centres[4], stored, first)
+                for band in range(0, 0 if sketched else n_bands, LANES):
+                    transpose(work.block, band, len(work.turned), work.turned, band * LANES, LANES)
+            points = stored[first : first + depth] if sketched else work.turned[:depth]
+            doubtful = _screen(work, group, points, centres, sketched)
+            olds = convert(load_first(labels, first, size), points)
+            visit = doubtful | bits(olds != load(work.likeliest, group * LANES))
+            visit &= ~bits(olds == splat(MISSING, points))
+            visit = ((1 << size) - 1) & (-1 if distances.size else visit)
+            work.masks[group, 0], work.masks[group, 1] = visit, doubtful
+            while visit and ready and not distances.size:
+                for band in range(0, n_bands, 64 // values.itemsize):
+                    prefetch(values, (first + lowest_bit(visit)) * n_bands + band)
+                visit &= visit - 1
+
+        for group, first in enumerate(starts):
+            visit = work.masks[group, 0]
+            while visit:
+                lane = lowest_bit(visit)
+                visit &= visit - 1
+                pixel, square = first + lane, work.squares[group, lane]
+                if np.isnan(square):
+                    labels[pixel] = MISSING
+                    if distances.size:
+                        distances[pixel] = np.nan
+                    continue
+                row, old, new = (
+                    0 if ready else lane,
+                    labels[pixel],
+                    int(work.likeliest[group, lane]),
+                )
+                if ready:
+                    _decode_row(values, valid, coding, pixel, normalise, work.block, row)
+                if work.masks[group, 1] >> lane & 1:
+                    new = _nearest(work, group, lane, row, centres)
+                weight = np.float64(weights[pixel]) if weights.size else 1.0
+                if distances.size:
+                    distances[pixel] = _distance(work.block, row, centres[0], new)
+                    tallies[2] += weight * distances[pixel]
+                if new != old:
+                    labels[pixel] = new
+                    _move(work.block, row, weight, square, old, new, sums, tallies)
 
 
 @compiled

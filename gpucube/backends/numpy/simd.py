@@ -109,6 +109,18 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.void(array, types.intp, Vector(array.dtype)), generate
 
 
+@intrinsic
+def store_rows(typing: Any, array: Any, offset: Any, vectors: Any) -> Any:
+    """Write a tuple of vectors one after another."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = vector_address(context, builder, array, *args[:2])
+        for i, vector in enumerate(cgutils.unpack_tuple(builder, args[2])):
+            builder.store(vector, builder.gep(first, [_I32(i)]), align=1)
+
+    return types.void(array, types.intp, vectors), generate
+
+
 def _first_lanes(builder: Any, count: Any) -> Any:
     limit = broadcast(builder, builder.trunc(count, _I32))
     return builder.icmp_signed("<", _constant(range(LANES)), limit)
@@ -200,6 +212,19 @@ def absolute(typing: Any, vector: Any) -> Any:
 @intrinsic
 def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
     return a(_MASK, a, a), lambda context, builder, signature, args: builder.select(*args)
+
+
+def _choice(comparison: str) -> Any:
+    def definition(typing: Any, a: Any, b: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, *args), *args)
+
+        return a(a, a), generate
+
+    return intrinsic(definition)
+
+
+lesser, greater = _choice("<"), _choice(">")  # both give the second where either is NaN
 
 
 @intrinsic
