@@ -52,7 +52,7 @@ class Workload:
             pca = gpucube.PCA(self.materials, backend="numpy").fit(cube)
             cube, endmembers = pca.transform(cube), pca.transform(endmembers)
         if self.shuffled:
-            pixels = np.random.default_rng(0).permutation(cube.reshape(-1, self.bands))
+            pixels = np.random.default_rng(0).permutation(cube.reshape(-1, cube.shape[-1]))
             cube = pixels.reshape(cube.shape)
         if self.nodata:
             cube = cube.copy()

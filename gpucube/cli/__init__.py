@@ -10,6 +10,9 @@ from gpucube.errors import GpucubeError
 _OPTIONS = {
     r"pass overwrite=True": "add --overwrite",
     r"\bn_endmembers=": "--endmembers ",
+    r"\bn_clusters=": "--clusters ",
+    r"\bn_clusters\b": "--clusters",
+    r"\bmetric(?= must)": "--metric",
     r"\bn_components=": "--components ",
     r"\bn_(?:samples|features)=": "",
     r"\bnodata, valid and good_bands\b": "--nodata and --bad-bands",

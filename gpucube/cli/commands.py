@@ -3,7 +3,7 @@
 import re
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -25,6 +25,12 @@ BadBands = Annotated[str | None, Option(help="Bands to leave out, counting from 
 Backend = Annotated[str, Option(help="auto, numpy or cupy.")]
 MemoryLimit = Annotated[str | None, Option(help="Working memory, such as 2GB.")]
 Jobs = Annotated[int | None, Option(help="CPU threads. Default: all that are allowed.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds the random choices.")]
+Metric = Annotated[str, Option(help="For clusters: euclidean, or cosine to go by shape alone.")]
+Restarts = Annotated[
+    int | None, Option(min=1, help="k-means' starts. Default: 20, and down to 3 on large cubes.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
 Progress = Annotated[bool | None, Option(help="Show progress bars. Default: on a terminal.")]
 
@@ -43,7 +49,7 @@ def _top(
 @app.command()
 def analyze(
     path: CubePath,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
+    out: Out,
     endmembers: Annotated[
         int | None, Option(min=1, max=1024, help="How many materials. Default: estimated.")
     ] = None,
@@ -53,10 +59,15 @@ def analyze(
     sum_to_one: Annotated[
         bool, Option("--sum-to-one", help="Make each pixel's abundances sum to one.")
     ] = False,
+    clusters: Annotated[
+        int | None, Option(min=1, help="Also group the pixels into this many clusters, by k-means.")
+    ] = None,
+    metric: Metric = "euclidean",
+    restarts: Restarts = None,
     backend: Backend = "auto",
     memory_limit: MemoryLimit = None,
     jobs: Jobs = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds the endmember search.")] = 0,
+    seed: Seed = 0,
     variable: Variable = None,
     band_axis: BandAxis = None,
     nodata: Nodata = None,
@@ -65,15 +76,46 @@ def analyze(
     progress: Progress = None,
 ) -> None:
     """Find a cube's principal components, endmembers and abundance maps, and write a report."""
-    from gpucube.cli import analysis, display
+    from gpucube.cli import clustering, unmixing
 
+    settings = {
+        "cube": str(path),
+        "endmembers": endmembers,
+        "components": components,
+        "sum_to_one": sum_to_one,
+        **({"clusters": clusters, "metric": metric, "restarts": restarts} if clusters else {}),
+        **_computing(backend, memory_limit, jobs, seed),
+    }
+    stages = [unmixing.STAGE, clustering.STAGE] if clusters else [unmixing.STAGE]
     cube = _open(path, variable, band_axis, nodata, bad_bands)
-    settings = analysis.Settings(
-        str(path), endmembers, components, sum_to_one, backend, memory_limit, jobs, seed
-    )
-    with display.progress_bars(progress):
-        found = analysis.run(cube, settings, out, overwrite)
-    display.outcome(found.summary, out)
+    _run(cube, settings, stages, out, overwrite, progress)
+
+
+@app.command()
+def kmeans(
+    path: CubePath,
+    out: Out,
+    clusters: Annotated[int, Option(min=1, help="How many clusters.")],
+    metric: Metric = "euclidean",
+    restarts: Restarts = None,
+    backend: Backend = "auto",
+    memory_limit: MemoryLimit = None,
+    jobs: Jobs = None,
+    seed: Seed = 0,
+    variable: Variable = None,
+    band_axis: BandAxis = None,
+    nodata: Nodata = None,
+    bad_bands: BadBands = None,
+    overwrite: Overwrite = False,
+    progress: Progress = None,
+) -> None:
+    """Group a cube's pixels into clusters, and write their map, mean spectra and a report."""
+    from gpucube.cli import clustering
+
+    settings = {"cube": str(path), "clusters": clusters, "metric": metric, "restarts": restarts}
+    settings |= _computing(backend, memory_limit, jobs, seed)
+    cube = _open(path, variable, band_axis, nodata, bad_bands)
+    _run(cube, settings, [clustering.STAGE], out, overwrite, progress)
 
 
 @app.command()
@@ -89,18 +131,21 @@ def demo(
     """Analyze a synthetic scene of five materials, and compare the result with its truth."""
     import numpy as np
 
-    from gpucube.cli import analysis, display
+    from gpucube.cli import display, unmixing
     from gpucube.synthetic import scene
 
     truth = scene(side, n_endmembers=5, seed=1)
     wavelengths = np.linspace(400, 2500, truth.cube.shape[-1])
     cube = gpucube.Cube(truth.cube, wavelengths, wavelength_units="nm")
     out = out or Path(tempfile.mkdtemp(prefix="gpucube-demo-"))
-    settings = analysis.Settings("synthetic scene", sum_to_one=True, backend=backend)
-    with display.progress_bars(progress):
-        found = analysis.run(cube, settings, out, overwrite)
-    display.outcome(found.summary, out)
-    display.comparison(found.endmembers, np.asarray(gpucube.open(out / "abundances.hdr")), truth)
+    settings = {
+        "cube": "synthetic scene",
+        "endmembers": None,
+        "components": None,
+        "sum_to_one": True,
+    }
+    _run(cube, settings | _computing(backend), [unmixing.STAGE], out, overwrite, progress)
+    display.comparison(out, truth)
 
 
 @app.command()
@@ -117,6 +162,22 @@ def doctor() -> None:
     from gpucube.cli.doctor import examine
 
     raise typer.Exit(0 if examine() else 1)
+
+
+def _computing(
+    backend: str, memory_limit: str | None = None, jobs: int | None = None, seed: int = 0
+) -> dict[str, Any]:
+    return {"backend": backend, "memory_limit": memory_limit, "jobs": jobs, "seed": seed}
+
+
+def _run(
+    cube: "Cube", settings: Any, stages: Any, out: Path, overwrite: bool, progress: bool | None
+) -> None:
+    from gpucube.cli import display, job
+
+    with display.progress_bars(progress):
+        done = job.run(cube, settings, stages, out, overwrite)
+    display.outcome(done.facts, sum(done.seconds.values()), out)
 
 
 def _open(

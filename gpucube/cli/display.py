@@ -9,6 +9,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import Progress, TaskID
 
+from gpucube import io
 from gpucube.cube import Cube
 from gpucube.engine.progress import progress
 
@@ -40,47 +41,21 @@ def spans(numbers: Any) -> str:
     return ", ".join(f"{g[0]}-{g[-1]}" if len(g) > 1 else f"{g[0]}" for g in groups) or "none"
 
 
-def facts(summary: dict[str, Any]) -> dict[str, str]:
-    """The gist of a summary, for the terminal and the report."""
-    left_out, shares = summary["left_out"], summary["explained_variance_ratio"]
-    source = "as asked" if summary["settings"]["endmembers"] else "estimated"
-    if summary["estimated_rank"] != summary["n_endmembers"]:
-        source += f"; all pixels together suggest {summary['estimated_rank']}"
-    warning = {}
-    if (fill := summary["suspected_nodata"]) is not None:
-        advice = f"if that means no data, run again with --nodata {fill:.9g}"
-        warning["Warning"] = f"an endmember's pixel holds {fill:g} in every band: {advice}"
-    pixels = f"{left_out['nodata_pixels']:,} no-data"
-    if screened := left_out["dead_or_spiked_pixels"]:
-        pixels += f"; {screened:,} dead or spiked (from the endmember search only)"
-    return {
-        "Cube": " x ".join(map(str, summary["shape"])),
-        "Backend": summary["backend"],
-        "Endmembers": f"{summary['n_endmembers']} ({source})",
-        "Components": f"{len(shares)}, with {sum(shares):.2%} of the variance",
-        "Signal to noise": "not measurable"
-        if summary["snr_db"] is None
-        else f"{summary['snr_db']:.1f} dB",
-        "Bands left out": spans(left_out["bands"]),
-        "Pixels left out": pixels,
-        **warning,
-    }
-
-
 def table(rows: dict[str, Any]) -> None:
     for name, value in rows.items():
         # A file's own text could hold codes that the terminal would obey.
         print(f"{name:<20}", "".join(c if c.isprintable() else "?" for c in str(value)))
 
 
-def outcome(summary: dict[str, Any], out: Path) -> None:
-    seconds = sum(summary["timings_seconds"].values())
-    table(facts(summary) | {"Time": f"{seconds:.2f} s", "Report": out / "report.html"})
+def outcome(facts: dict[str, str], seconds: float, out: Path) -> None:
+    table(facts | {"Time": f"{seconds:.2f} s", "Report": out / "report.html"})
 
 
-def comparison(endmembers: np.ndarray, abundances: np.ndarray, truth: "Scene") -> None:
+def comparison(out: Path, truth: "Scene") -> None:
     from gpucube.synthetic import match_spectra
 
+    endmembers = np.loadtxt(out / "endmembers.csv", delimiter=",", skiprows=1)[:, 1:].T
+    abundances = np.asarray(io.open(out / "abundances.hdr"))
     rows: dict[str, Any] = {"True endmembers": len(truth.endmembers)}
     if len(endmembers) >= len(truth.endmembers):
         order, angles = match_spectra(endmembers, truth.endmembers)

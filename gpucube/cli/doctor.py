@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucube import NNLS, PCA, Cube, __version__
+from gpucube import NNLS, PCA, Cube, KMeans, __version__
 from gpucube.backends import cupy_problem, to_host
 from gpucube.backends.protocol import padded
 from gpucube.backends.threads import thread_count
@@ -88,6 +88,10 @@ def _checks() -> dict[str, Callable[[str], np.ndarray]]:
         "extremes": operation(extremes, points),
         "squared norms": operation(lambda p: p.backend.squared_norms(whole(p).values), points),
         "ball sums": operation(ball_sums, points),
+        "assign": operation(lambda p: KMeans(4, init=truth.endmembers).fit(p).cluster_centers_),
+        "distances": operation(
+            KMeans(4, init=truth.endmembers, backend="numpy").fit(cube).transform
+        ),
         "nnls, by table": operation(NNLS(truth.endmembers, sum_to_one=True).transform),
         "nnls, active set": operation(NNLS(many).transform, cube[:6]),
     }

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -14,6 +15,7 @@ MOST_PANELS = 24
 _WIDTH = 9  # inches
 MOST_PIXELS = 200  # along a map's side, which is about its size on the page
 _STRIP_PIXELS = 1 << 16
+_MOST_LABELS = 1000  # along the side of a picture of classes
 _MOST_POINTS = 4000  # in a profile
 _GAP = 4  # usual steps of the spectral axis
 
@@ -31,19 +33,45 @@ def scree(variances: np.ndarray, rank: int) -> Figure:
     return figure
 
 
-def spectra(endmembers: np.ndarray, cube: Cube) -> Figure:
+def palette(count: int) -> np.ndarray:
+    """Distinct colours, as (count, 3) shares of red, green and blue."""
+    if count <= 20:
+        pairs = colormaps["tab20"](np.arange(20))[:, :3]
+        return np.vstack([pairs[::2], pairs[1::2]])[:count]
+    k = np.arange(count)  # irrational steps keep neighbours apart
+    return hsv_to_rgb(
+        np.column_stack([k * 0.618034 % 1, 0.45 + k * 0.41421 % 0.5, 0.95 - k % 3 / 6])
+    )
+
+
+def classes(image: np.ndarray, colours: np.ndarray) -> Figure:
+    """Classes from 1 on, and 0 for none. A line scan is drawn as a strip."""
+    image = image.squeeze()
+    while image.ndim > 2:
+        image = image[len(image) // 2]
+    is_line, image = image.ndim < 2, np.atleast_2d(image)
+    rows, columns = image.shape
+    shape = 0.1 if is_line else np.clip(rows / columns, 0.25, 2.5)
+    width = min(_WIDTH, 6 / shape)
+    figure = Figure((width, width * shape + 0.5), layout="constrained")
+    axes = figure.add_subplot()
+    drawn = image[:: math.ceil(rows / _MOST_LABELS), :: math.ceil(columns / _MOST_LABELS)]
+    painted, extent = np.vstack([np.zeros(3), colours])[drawn], (-0.5, columns - 0.5, rows, 0)
+    axes.imshow(painted, aspect="auto", interpolation="nearest", extent=extent)
+    axes.set(yticks=[], box_aspect=shape)
+    axes.set(**({"xlabel": "position along the scan"} if is_line else {"xticks": []}))
+    return figure
+
+
+def spectra(rows: np.ndarray, names: list[str], cube: Cube, colours: Any = None) -> Figure:
     figure, axes = _plot(4)
     axis, label = np.arange(cube.n_bands, dtype=float), "band"
     if cube.wavelengths is not None:
-        axis, label = (
-            cube.wavelengths,
-            f"spectral axis ({cube.wavelength_units or 'no units given'})",
-        )
+        axis = cube.wavelengths
+        label = f"spectral axis ({cube.wavelength_units or 'no units given'})"
     at = breaks(axis)
-    names = [f"endmember {k + 1}" for k in range(len(endmembers))]
-    _lines(
-        figure, axes, np.insert(axis, at, np.nan), np.insert(endmembers, at, np.nan, axis=1), names
-    )
+    broken = np.insert(axis, at, np.nan), np.insert(rows, at, np.nan, axis=1)
+    _lines(figure, axes, *broken, names, colours)
     axes.set_xlabel(label.encode("latin-1", "replace").decode("latin-1")[:80], parse_math=False)
     axes.set_ylabel("value")
     return figure
@@ -115,8 +143,16 @@ def _plot(height: float) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def _lines(figure: Figure, axes: Any, x: np.ndarray, rows: np.ndarray, names: list[str]) -> None:
-    for k, (row, name) in enumerate(zip(rows, names, strict=True)):
-        axes.plot(x, row, ("-", "--", ":")[k // 10], color=f"C{k % 10}", label=name, linewidth=1.3)
-    columns = math.ceil(len(names) / 12)
+def _lines(
+    figure: Figure,
+    axes: Any,
+    x: np.ndarray,
+    rows: np.ndarray,
+    names: list[str],
+    colours: Any = None,
+) -> None:
+    colours = palette(len(names)) if colours is None else colours
+    for row, name, colour in zip(rows, names, colours, strict=True):
+        axes.plot(x, row, color=colour, label=name, linewidth=1.3)
+    columns = math.ceil(len(names) / 20)
     figure.legend(loc="outside right upper", frameon=False, fontsize="small", ncols=columns)

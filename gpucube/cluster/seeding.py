@@ -8,6 +8,7 @@ from gpucube.engine.pixels import Spectra
 from gpucube.errors import InputError
 
 _LEAST_SAMPLE, _SAMPLE_FOR_EACH_CLUSTER, _SHARE = 8192, 32, 64
+_EFFORT = 3  # times the usual draws for each centre: cheap on a sample, and they make up for it
 
 
 class Seeder:
@@ -70,7 +71,7 @@ class Seeder:
         chosen = [self._draw(self._shares, 1)[0]]
         nearest = self._distances(self._points(np.array(chosen)))[0]
         for _ in range(1, self._count):
-            trials = self._draw(self._shares * nearest, 2 + int(np.log(self._count)))
+            trials = self._draw(self._shares * nearest, _EFFORT * (2 + int(np.log(self._count))))
             outcomes = np.fmin(self._distances(self._points(trials)), nearest)
             best = (outcomes @ self._shares).argmin()
             chosen.append(trials[best])

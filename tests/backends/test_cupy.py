@@ -82,3 +82,16 @@ def test_a_cube_larger_than_the_device_streams(emulator, limit, monkeypatch):
     assert_close(found, gpucube.VCA(3, random_state=0).fit_transform(cube), 1e-3)
     band_sized = 3 * 8 * 65 * 64
     assert limit is None or memory.usage.peak - before <= limit + band_sized
+
+
+def test_k_means_waits_once_for_each_pass_and_keeps_its_labels_on_the_device(emulator):
+    resident, model = emulator.asarray(CUBE), gpucube.KMeans(3, init=ENDMEMBERS, backend="cupy")
+    waits = []
+    for limit in (None, "60kB"):
+        with emulator.cuda.Stream() as stream:
+            labels = model.set_params(memory_limit=limit).fit_predict(resident)
+        waits.append(stream._log.count("wait"))
+    assert stream._log.count("assign<float>") > 5 * (model.n_iter_ + 1)
+    assert waits[1] <= waits[0] + 2
+    assert isinstance(labels, emulator.ndarray)
+    assert np.array_equal(labels.get(), model.predict(resident).get())

@@ -8,6 +8,7 @@ import scipy.optimize
 
 from gpucube import backends
 from gpucube.backends import to_host
+from gpucube.backends.host.centres import prepare
 from gpucube.backends.host.least_squares import reduce_problem
 from gpucube.backends.protocol import Decoding, Tile, padded, real_dtype, shift_dtype
 from gpucube.engine.steps import uploaded
@@ -99,6 +100,8 @@ def test_the_other_stored_dtypes(backend, dtype):
     with backends.select(backend, 1) as ops:
         check_moments(ops, (dtype, 40, 21))
         check_projection(ops, (dtype, 40, 21), 3)
+        if dtype in ("u1", "i8"):  # one of each width of shift, since each compiles for seconds
+            check_assignment(ops, (dtype, 40, 21), 3, False)
 
 
 @pytest.mark.parametrize(
@@ -133,6 +136,41 @@ def test_extremes_of_no_valid_point(ops):
         *map(ops.xp.asarray, (np.full((9, 2), np.nan, "f4"), forms, divisor))
     )
     assert (to_host(maxima)[0], to_host(rows)[0]) == (-1, 0)
+
+
+def check_assignment(ops, case, n_clusters, normalise):
+    tile, decoding, points, _ = make_tile(ops, *case)
+    rng, real, asarray = np.random.default_rng(0), decoding.gain.dtype, ops.xp.asarray
+    centres = rng.normal(size=(n_clusters, case[2])) * 9 * (to_host(decoding.gain) != 0)
+    if normalise:
+        points, centres = (a / np.linalg.norm(a, axis=1, keepdims=True) for a in (points, centres))
+    centres[-1] = centres[0]  # a tie, which only direct distances can settle
+    squares = ((points[:, None] - centres) ** 2).sum(axis=2)
+    valid = ~np.isnan(points[:, 0])
+    new = np.where(valid, np.nan_to_num(squares).argmin(axis=1), -2)
+    old = np.where(valid, rng.integers(-1, n_clusters, len(points)), -1)
+    weights = rng.integers(0, 3, len(points)).astype(real)
+    prepared, labels = uploaded(prepare(centres, normalise, real), ops), asarray(old.astype("i4"))
+    nearest, every = ops.xp.empty(len(points), real), ops.xp.empty(squares.shape, real)
+    moves = ops.assign(tile, decoding, prepared, labels, asarray(weights), None, nearest)
+    ops.distances(tile, decoding, prepared, every)
+    assert to_host(labels).tolist() == new.tolist()
+    assert_close(to_host(every), squares, tolerance(real))
+    assert_close(to_host(nearest), squares.min(axis=1), tolerance(real))
+    change = (new == np.arange(n_clusters)[:, None]) * 1.0 - (old == np.arange(n_clusters)[:, None])
+    assert_close(to_host(moves.sums), change * weights @ np.nan_to_num(points), tolerance(real))
+    assert np.array_equal(to_host(moves.sizes), change @ np.column_stack([weights, weights > 0]))
+    norms = np.nansum((weights * (points**2).sum(axis=1))[old < 0])
+    expected = [np.sum(valid & (new != old)), norms, np.nansum(weights * squares.min(axis=1))]
+    np.testing.assert_allclose(to_host(moves.tallies), expected, tolerance(real))
+
+
+@pytest.mark.parametrize("normalise", [False, True])
+@pytest.mark.parametrize(
+    ("case", "n_clusters"), list(zip(TILES, [1, 5, 17, 33, 2, 16], strict=True)), ids=str
+)
+def test_assignment_and_distances(ops, case, n_clusters, normalise):
+    check_assignment(ops, case, n_clusters, normalise)
 
 
 def best_on_simplex(spectra, pixel):

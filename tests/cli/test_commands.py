@@ -194,7 +194,7 @@ def test_info(tmp_path, capsys):
 
 def test_doctor_checks_every_operation_and_notices_a_wrong_one(cupy, capsys, monkeypatch):
     assert run("doctor") == 0
-    assert capsys.readouterr().out.count("agrees with the CPU") == 10
+    assert capsys.readouterr().out.count("agrees with the CPU") == 12
     wrong = staticmethod(lambda points, problem, out: out.fill(0.25))
     monkeypatch.setattr("gpucube.backends.cupy.backend.CupyBackend.nnls", wrong)
     assert run("doctor") == 1
@@ -214,3 +214,43 @@ def test_an_undeclared_fill_value_is_pointed_out(tmp_path, capsys):
     np.save(tmp_path / "a.npy", np.pad(CUBE, ((2, 0), (0, 0), (0, 0)), constant_values=-9999))
     assert run("analyze", tmp_path / "a.npy", "--out", tmp_path) == 0
     assert "--nodata -9999" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", ["kmeans", "analyze"])
+def test_clusters_are_written_as_an_envi_classification(tmp_path, backend, command):
+    import spectral
+
+    cube = CUBE.copy()
+    cube[0, :5] = np.nan
+    np.save(tmp_path / "a.npy", cube)
+    options = "--clusters", 4, "--backend", backend, "--out", tmp_path
+    assert run(command, tmp_path / "a.npy", *options) == 0
+    model = gpucube.KMeans(4, n_init=20, random_state=0, backend=backend).fit(cube)
+    image = spectral.open_image(str(tmp_path / "labels.hdr"))
+    image.fid.close()
+    assert np.array_equal(image.open_memmap()[..., 0], np.maximum(model.labels_ + 1, 0))
+    header = image.metadata
+    assert (header["file type"], header["classes"]) == ("ENVI Classification", "5")
+    assert len({tuple(colour) for colour in np.reshape(header["class lookup"], (5, 3))}) == 5
+    means = np.loadtxt(tmp_path / "clusters.csv", delimiter=",", skiprows=1)[:, 1:].T
+    assert_close(means, [cube[model.labels_ == k].mean(axis=0) for k in range(4)], 2e-3)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["clusters"]["restarts"], sum(summary["clusters"]["sizes"])) == (20, 895)
+    assert (tmp_path / "report.html").read_text().count("<img") == (2 if command == "kmeans" else 6)
+
+
+def test_restarts_find_the_rare_class_of_a_raman_map(tmp_path):
+    np.save(tmp_path / "a.npy", support.raman_table("bladder"))
+    options = "--clusters", 3, "--metric", "cosine", "--out", tmp_path
+    assert run("kmeans", tmp_path / "a.npy", *options) == 0
+    sizes = json.loads((tmp_path / "summary.json").read_text())["clusters"]["sizes"]
+    assert np.abs(np.sort(sizes) - [11, 161, 188]).max() <= 3
+
+
+def test_many_clusters_and_too_many(tmp_path, capsys):
+    np.save(tmp_path / "a.npy", CUBE)
+    command = "kmeans", tmp_path / "a.npy", "--out", tmp_path, "--restarts", 1, "--clusters"
+    assert run(*command, 901) == 1
+    assert "--clusters 901 is more than" in capsys.readouterr().err
+    assert run(*command, 300) == 0
+    assert np.asarray(gpucube.open(tmp_path / "labels.hdr")).max() == 300

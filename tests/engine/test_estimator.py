@@ -25,14 +25,19 @@ TIED_TO_BANDS = [
 
 
 def expected_failures(model):
+    if isinstance(model, gpucube.KMeans):
+        reason = "repeating a pixel changes the random draws, as it does in scikit-learn"
+        return {"check_sample_weight_equivalence_on_dense_data": reason}
     return dict.fromkeys(TIED_TO_BANDS, BANDS) if isinstance(model, gpucube.NNLS) else {}
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
     [
         gpucube.PCA(),
         gpucube.PCA(1, whiten=True, standardize=True),
         gpucube.VCA(),
+        gpucube.KMeans(3, n_init=2),
         gpucube.VCA(2, method="classic"),
         gpucube.NNLS(np.array([[1.0, 0.2, 0.1], [0.1, 0.9, 0.5]])),
     ],
@@ -53,6 +58,14 @@ def test_scikit_learn_conventions(estimator, check):
         gpucube.VCA(2.0),
         gpucube.VCA(method="best"),
         gpucube.VCA(random_state="a"),
+        gpucube.KMeans(0),
+        gpucube.KMeans(10**5),
+        gpucube.KMeans(2, init="best"),
+        gpucube.KMeans(2, init=np.ones((3, 3))),
+        gpucube.KMeans(2, init=np.full((2, 3), np.nan)),
+        gpucube.KMeans(2, n_init=0),
+        gpucube.KMeans(2, tol=-1),
+        gpucube.KMeans(2, metric="manhattan"),
         gpucube.NNLS(np.ones(3)),
         gpucube.NNLS(np.ones((1025, 3))),
         gpucube.NNLS([[1, 2, np.inf]]),

@@ -3,10 +3,12 @@
 import hashlib
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 
 import gpucube
@@ -18,13 +20,15 @@ from tests.support import assert_close
 CUBE, ENDMEMBERS, _ = scene(28, 37, 3, 35)
 
 
-@pytest.fixture(params=["pca", "vca", "classic", "nnls"])
+@pytest.fixture(params=["pca", "vca", "classic", "nnls", "kmeans", "cosine"])
 def method(request, backend):
     def make(endmembers=ENDMEMBERS, **options):
         return {
             "pca": gpucube.PCA(2),
             "vca": gpucube.VCA(3, random_state=0),
             "classic": gpucube.VCA(3, method="classic", random_state=0),
+            "kmeans": gpucube.KMeans(3, init=endmembers),
+            "cosine": gpucube.KMeans(3, metric="cosine", random_state=0),
             "nnls": gpucube.NNLS(endmembers),
         }[request.param].set_params(backend=backend, **options)
 
@@ -69,7 +73,7 @@ def test_bands_without_values_are_left_out(method, how):
     model = method()
     same(model.fit_transform(cube), method(ENDMEMBERS[:, good]).fit_transform(CUBE[..., good]))
     assert np.array_equal(model.good_bands_, good)
-    for name in ("mean_", "endmembers_"):
+    for name in ("mean_", "endmembers_", "cluster_centers_"):
         assert not hasattr(model, name) or (np.isnan(getattr(model, name)) == ~good).all()
     assert not hasattr(model, "components_") or not model.components_[:, ~good].any()
 
@@ -130,7 +134,7 @@ def test_unusable_input_gets_a_clear_error(method):
         method().fit(CUBE).transform(Cube(CUBE, good_bands=np.arange(37) > 0))
 
 
-@pytest.mark.parametrize("model", [gpucube.PCA(3), gpucube.VCA(3)], ids=str)
+@pytest.mark.parametrize("model", [gpucube.PCA(3), gpucube.VCA(3), gpucube.KMeans(3)], ids=str)
 def test_fewer_pixels_than_components(model, backend):
     with pytest.raises(gpucube.InputError, match="n_samples=2 valid pixels"):
         clone(model).set_params(backend=backend).fit(CUBE[0, :2])
@@ -146,14 +150,21 @@ def test_an_undeclared_fill_value_that_overflows_is_an_error(backend):
 @pytest.mark.parametrize("value", [0, 0.3])
 @pytest.mark.parametrize("shape", [(9, 9, 37), (5, 37)])
 def test_a_constant_cube_gives_a_finite_result(method, value, shape):
-    assert np.isfinite(method().fit_transform(np.full(shape, value, "f4"))).all()
+    model, cube = method(), np.full(shape, value, "f4")
+    if getattr(model, "metric", "") == "cosine" and not value:
+        with pytest.raises(gpucube.InputError, match="No pixel is valid"):
+            model.fit(cube)
+    else:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            assert np.isfinite(model.fit_transform(cube)).all()
 
 
 @pytest.mark.parametrize("factor", [1e-25, 1e25])
 def test_results_scale_as_their_units_do(method, factor):
     model = method(ENDMEMBERS * factor)
     found = model.fit_transform(CUBE * np.float32(factor))
-    same(found / (factor if isinstance(model, gpucube.PCA) else 1), method().fit_transform(CUBE))
+    has_units = isinstance(model, gpucube.PCA) or getattr(model, "metric", "") == "euclidean"
+    same(found / (factor if has_units else 1), method().fit_transform(CUBE))
 
 
 def test_the_files_scale_is_applied(method):
@@ -214,7 +225,9 @@ def test_a_file_ten_times_the_limit(method, backend, tmp_path):
     )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert backend != "numpy" or peak < limit
+    assert backend != "numpy" or peak < limit + (
+        4 * side**2 if hasattr(method(), "predict") else 0
+    )  # labels_
     same(np.asarray(found), expected)
     assert hashlib.sha256((tmp_path / "bsq.npy").read_bytes()).digest() == digest
 
@@ -231,6 +244,10 @@ def test_a_material_past_two_to_the_31_values(backend):
     assert vca.indices_.max() >= len(table) - 20_000
     assert support.angles(vca.endmembers_, endmembers[:1]) < 0.01
     assert vca.transform(table)[-1].max() > 0.99
+    labels = gpucube.KMeans(8, random_state=0, max_iter=5, tol=1, backend=backend).fit_predict(
+        table
+    )
+    assert np.sum(labels == labels[-1]) == 20_000
 
 
 def test_models_clone_pickle_and_chain(method):

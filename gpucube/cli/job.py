@@ -1,0 +1,128 @@
+"""What all commands that write a folder of results share."""
+
+import csv
+import json
+import math
+import platform
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucube import __version__
+from gpucube.cli import report
+from gpucube.cli.display import spans
+from gpucube.cube import Cube
+from gpucube.engine.pixels import Spectra, open_spectra
+from gpucube.errors import OutputExistsError
+from gpucube.io import output
+
+
+@dataclass
+class Job:
+    """What the stages of a command find, and the hidden folder that they write to."""
+
+    cube: Cube
+    settings: dict[str, Any]
+    folder: Path
+    summary: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, str] = field(default_factory=dict)  # for the terminal and the report
+    sections: list[report.Section] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def timed(self, part: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[part] = round(time.perf_counter() - start, 4)
+
+    def left_out(self, model: Any, **more: int) -> None:
+        """Record what the first stage left out."""
+        bands = np.flatnonzero(~model.good_bands_).tolist()
+        if "left_out" not in self.summary:
+            self.summary["left_out"] = {"bands": bands, "nodata_pixels": model.n_excluded_, **more}
+            self.facts["Bands left out"] = spans(bands)
+            self.facts["No-data pixels"] = f"{model.n_excluded_:,}"
+
+    def write_spectra(self, name: str, spectra: np.ndarray, names: Sequence[str]) -> None:
+        """Write a table of one row for each band."""
+        cube = self.cube
+        columns: dict[str, Any] = {"band": range(cube.n_bands)}
+        if cube.wavelengths is not None:
+            units = f" ({cube.wavelength_units})" if cube.wavelength_units else ""
+            columns = {f"wavelength{units}": cube.wavelengths.tolist()}
+        elif cube.band_names is not None:
+            columns = {"band": [_as_text(band) for band in cube.band_names]}
+        for heading, spectrum in zip(names, spectra, strict=True):
+            columns[heading] = ["" if np.isnan(x) else f"{x:.9g}" for x in spectrum]
+        with (self.folder / name).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+
+
+class Stage(NamedTuple):
+    files: tuple[str, ...]
+    run: Callable[[Job, Spectra], None]
+
+
+def run(
+    cube: Cube, settings: dict[str, Any], stages: Sequence[Stage], out: Path, overwrite: bool
+) -> Job:
+    """Write everything into a hidden folder, and move it into place only once it is complete."""
+    if out.exists() and not out.is_dir():
+        raise OutputExistsError(f"{out} is a file: give --out a folder.")
+    # The summary goes last, and so marks a whole result.
+    names = [*(name for stage in stages for name in stage.files), "report.html", "summary.json"]
+    for name in names:
+        output.check_free(_files(out, [name]), cube, overwrite)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as folder:
+        job = Job(cube, settings, Path(folder))
+        _work(job, stages)
+        output.publish(_files(job.folder, names), _files(out, names))
+    return job
+
+
+def _files(folder: Path, names: list[str]) -> list[Path]:
+    groups = (output.files_of(folder / n) if n.endswith(".hdr") else [folder / n] for n in names)
+    return [path for group in groups for path in group]
+
+
+def _work(job: Job, stages: Sequence[Stage]) -> None:
+    cube, settings = job.cube, job.settings
+    with open_spectra(
+        cube, *(settings[key] for key in ("backend", "memory_limit", "jobs"))
+    ) as pixels:
+        backend = pixels.backend.name
+        job.facts |= {"Cube": " x ".join(map(str, cube.shape)), "Backend": backend}
+        for stage in stages:
+            stage.run(job, pixels)
+    with job.timed("report"):
+        page = report.page(settings["cube"], job.facts, job.sections)
+        (job.folder / "report.html").write_text(page, "utf-8")
+    packages = ["numpy", "scipy", "sklearn", "numba" if backend == "numpy" else "cupy"]
+    versions = {name: import_module(name).__version__ for name in packages}
+    summary = {
+        "settings": settings | {"nodata": finite(cube.nodata)},
+        "versions": {"gpucube": __version__, "python": platform.python_version(), **versions},
+        "backend": backend,
+        "shape": cube.shape,
+        **job.summary,
+        "timings_seconds": job.seconds,
+    }
+    (job.folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+
+def finite(number: float | None) -> float | None:
+    """JSON has no infinity and no NaN."""
+    return number if number is not None and math.isfinite(number) else None
+
+
+def _as_text(name: str) -> str:
+    """Keep a spreadsheet from reading a name as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

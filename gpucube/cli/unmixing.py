@@ -1,0 +1,111 @@
+"""The main job: a cube goes in; scores, endmembers and abundance maps come out."""
+
+import numpy as np
+
+from gpucube.cli import figures
+from gpucube.cli.job import Job, Stage, finite
+from gpucube.cli.report import Section
+from gpucube.cube import Cube
+from gpucube.decomposition.pca import PCA
+from gpucube.decomposition.rank import rank_from
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.summation import moments_of
+from gpucube.unmixing.nnls import NNLS
+from gpucube.unmixing.vca import VCA
+
+_FILES = ("scores.hdr", "abundances.hdr", "residual.hdr", "endmembers.csv")
+
+
+def _unmix(job: Job, pixels: Spectra) -> None:
+    settings = job.settings
+    scores, abundances, residual, _ = (job.folder / name for name in _FILES)
+    with job.timed("covariance"):
+        pixels.expect_passes()
+        moments = moments_of(pixels)
+    with job.timed("endmembers"):
+        vca = VCA(settings["endmembers"], random_state=settings["seed"]).fit(pixels)
+        rank = rank_from(moments)
+    with job.timed("scores"):
+        pca = PCA(settings["components"] or vca.n_endmembers_).fit(pixels)
+        pca.transform(pixels, out=scores)
+    with job.timed("abundances"):
+        nnls = NNLS(vca.endmembers_, sum_to_one=settings["sum_to_one"])
+        maps = nnls.unmix(pixels, out=abundances, residual_out=residual)
+    job.write_spectra(_FILES[-1], vca.endmembers_, maps[0].band_names)
+    _record(job, pca, vca, rank)
+    _illustrate(job, moments.eigenvalues()[: moments.count - 1], vca.endmembers_, *maps)
+
+
+STAGE = Stage(_FILES, _unmix)
+
+
+def _record(job: Job, pca: PCA, vca: VCA, rank: int) -> None:
+    corners = np.transpose(np.unravel_index(vca.indices_, job.cube.shape[:-1])).tolist()
+    shares, fill = pca.explained_variance_ratio_, _flat_value(job.cube, corners, vca.good_bands_)
+    job.summary |= {
+        "estimated_rank": rank,
+        "n_endmembers": vca.n_endmembers_,
+        "snr_db": finite(vca.snr_),
+        "endmember_pixels": corners,
+        "explained_variance_ratio": shares.tolist(),
+        "suspected_nodata": fill,
+    }
+    source = "as asked" if job.settings["endmembers"] else "estimated"
+    if rank != vca.n_endmembers_:
+        source += f"; all pixels together suggest {rank}"
+    job.facts |= {
+        "Endmembers": f"{vca.n_endmembers_} ({source})",
+        "Components": f"{len(shares)}, with {shares.sum():.2%} of the variance",
+        "Signal to noise": f"{vca.snr_:.1f} dB" if np.isfinite(vca.snr_) else "not measurable",
+    }
+    job.left_out(vca, dead_or_spiked_pixels=vca.n_screened_)
+    if vca.n_screened_:
+        job.facts["Dead or spiked"] = f"{vca.n_screened_:,} pixels, kept from being endmembers"
+    if fill is not None:
+        advice = f"if that means no data, run again with --nodata {fill:.9g}"
+        job.facts["Warning"] = f"an endmember's pixel holds {fill:g} in every band: {advice}"
+
+
+def _flat_value(cube: Cube, corners: list[list[int]], good_bands: np.ndarray) -> float | None:
+    """An endmember's pixel that holds one value in every band is likely a fill, not a material."""
+    for pixel in corners:
+        stored = np.asarray(Cube(cube, scale=1, offset=0)[tuple(pixel)], np.float64)[good_bands]
+        if len(stored) > 2 and (stored == stored[0]).all():
+            return float(stored[0])
+    return None
+
+
+def _illustrate(
+    job: Job, variances: np.ndarray, endmembers: np.ndarray, abundances: Cube, residual: Cube
+) -> None:
+    cube, shown = job.cube, abundances[..., : figures.MOST_PANELS]
+    names = shown.band_names.tolist()
+    constraint = "sum to one" if job.settings["sum_to_one"] else "are free to sum to anything"
+    first = f" The first {len(names)} are shown." if len(endmembers) > len(names) else ""
+    place = " This is the volume's middle slice." if cube.ndim > 3 else ""
+    if max(cube.shape[:-1]) > figures.MOST_PIXELS and cube.ndim > 2:
+        place += " Each dot shows the largest value of the pixels that it covers."
+    job.sections += [
+        Section(
+            "Scree plot",
+            "Each principal component's share of the variance. Materials stand above the noise "
+            "floor; where their abundances sum to one, they take one component fewer.",
+            lambda: figures.scree(variances, job.summary["estimated_rank"]),
+        ),
+        Section(
+            "Endmember spectra",
+            f"The purest spectra that VCA found.{first}",
+            lambda: figures.spectra(endmembers[: len(names)], names, cube),
+        ),
+        Section(
+            "Abundances",
+            f"The amounts that fit best without being negative. They {constraint}.{first}{place}",
+            lambda: figures.maps(shown),
+        ),
+        Section(
+            "Residual",
+            "Each pixel's distance from its mixture, in the cube's units. "
+            f"Structure here suggests a missing endmember.{place}",
+            lambda: figures.maps(residual, "magma", least_top=0),
+        ),
+    ]
