@@ -46,7 +46,7 @@ def _cluster(job: Job, pixels: Spectra) -> None:
     }
     empty = f", of which {sizes.count(0)} are empty" if 0 in sizes else ""
     unfinished = ", not converged" if model.stop_reason_ == "max_iter" else ""
-    job.facts["Clusters"] = f"{count}{empty} (the best of {restarts} starts{unfinished})"
+    job.facts["Clusters"] = f"{count}{empty} (the best run of {restarts}{unfinished})"
     job.left_out(model)
 
     largest = np.sort(np.argsort(sizes)[::-1][: figures.MOST_PANELS])

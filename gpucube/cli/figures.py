@@ -59,7 +59,10 @@ def classes(image: np.ndarray, colours: np.ndarray) -> Figure:
     painted, extent = np.vstack([np.zeros(3), colours])[drawn], (-0.5, columns - 0.5, rows, 0)
     axes.imshow(painted, aspect="auto", interpolation="nearest", extent=extent)
     axes.set(yticks=[], box_aspect=shape)
-    axes.set(**({"xlabel": "position along the scan"} if is_line else {"xticks": []}))
+    if is_line:
+        axes.set_xlabel("position along the scan")
+    else:
+        axes.set_xticks([])
     return figure
 
 

@@ -148,7 +148,10 @@ class KMeans(ClusterMixin, Transformer):
 
     def _against(self, pixels: Spectra) -> Any:
         self._check_fitted_on(pixels.cube)
-        return self._space.against(pixels, self._space.inside(self.cluster_centers_))
+        space = self._space
+        if space.normalise:  # the brightness may be any, and a power of two changes no bit
+            space = Space.of(pixels, space.good_bands, normalise=True)
+        return space.against(pixels, self._space.inside(self.cluster_centers_))
 
     def _starts(self, pixels: Spectra, space: Space, weights: Any, random: Any) -> Iterator[Any]:
         if not isinstance(self.init, str):
@@ -172,7 +175,7 @@ class KMeans(ClusterMixin, Transformer):
             raise InputError(f"n_clusters must be 1 to {MAX_CLUSTERS}, not {self.n_clusters!r}.")
         if isinstance(self.init, str):
             check_choice("init", self.init, ("k-means++", "random"))
-        if not (is_count(self.n_init) or self.n_init == "auto"):
+        if not (is_count(self.n_init) or (isinstance(self.n_init, str) and self.n_init == "auto")):
             raise InputError(f'n_init must be "auto" or a count, not {self.n_init!r}.')
         if not is_count(self.max_iter):
             raise InputError(f"max_iter must be a count, not {self.max_iter!r}.")
@@ -198,8 +201,11 @@ def _weights(given: Any, cube: Cube) -> tuple[np.ndarray | None, float]:
         return None, 1.0
     weights, spatial = to_host(given), cube.shape[:-1]
     if weights.dtype.kind not in "biuf" or weights.shape not in ((), spatial, (cube.n_pixels,)):
-        raise InputError(f"sample_weight must be numbers of shape {spatial}, not {weights.shape}.")
+        raise InputError(
+            f"sample_weight must be numbers of shape {spatial}, "
+            f"not {weights.dtype} {weights.shape}."
+        )
     if not 0 <= weights.min() <= weights.max() < np.inf:
         raise InputError("sample_weight must be finite and not negative.")
-    unit = 2.0 ** round(math.log2(float(weights.max()) or 1))
+    unit = 2.0 ** (math.frexp(float(weights.max()))[1] - 1)
     return np.broadcast_to(weights.reshape(spatial if weights.ndim else ()), spatial) / unit, unit

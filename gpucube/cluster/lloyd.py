@@ -22,11 +22,13 @@ from gpucube.cluster.space import Space
 from gpucube.engine.bands import no_valid_pixel, spread_over
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.state import PerPixel
-from gpucube.engine.steps import Reduction
+from gpucube.engine.steps import Largest, Reduction
 from gpucube.errors import InputError
 
 _SAMPLE_PIXELS = 4096  # that suggest the sketches' axes
 _POWER_STEPS = 3
+_CANCELLATION = 1e4  # a running sum that shrinks by more is summed afresh
+_SUM_ROUNDING = 1e-11
 
 
 class Clustering(NamedTuple):
@@ -56,14 +58,13 @@ class Lloyd:
             self.labels.values.fill(UNASSIGNED)
             self._take_stock(self._assign(centres[:1], weighted=False), len(centres))
         self.labels.values.fill(UNASSIGNED)
-        sums, sizes, reason, n_iter = np.zeros_like(centres), np.zeros((len(centres), 2)), "", 0
+        totals, reason, n_iter = np.zeros((len(centres), centres.shape[1] + 2)), "", 0
         while not reason:
-            moves = self._assign(centres)
+            moves, n_iter = self._assign(centres), n_iter + 1
             if self._variance is None:
                 self._take_stock(moves, len(centres))
-            sums, sizes, n_iter = sums + moves.sums, sizes + moves.sizes, n_iter + 1
-            sums[sizes[:, 1] == 0] = sizes[sizes[:, 1] == 0] = 0  # drop what rounding left
-            earlier, centres = centres, self._means(centres, sums, sizes[:, 0])
+            totals = self._updated(totals, moves, centres)
+            earlier, centres = centres, self._means(centres, totals[:, :-2], totals[:, -2])
             if moves.tallies[0] == 0:
                 reason = "no label changed"
             elif np.sum((centres - earlier) ** 2) <= tol * float(self._variance or 0):
@@ -71,11 +72,25 @@ class Lloyd:
             elif n_iter == max_iter:
                 reason = "max_iter"
         moves = self.label(centres)
-        return Clustering(centres, moves.tallies[2], n_iter, reason, (sizes + moves.sizes)[:, 1])
+        counts = totals[:, -1] + moves.sizes[:, 1]
+        return Clustering(centres, moves.tallies[2], n_iter, reason, counts)
 
     def label(self, centres: np.ndarray) -> Moves:
-        """Assign the pixels, and measure the inertia."""
-        return self._assign(centres, measure=True)
+        """Assign the pixels as `predict` will, and measure the inertia."""
+        return self._assign(self._space.inside(self._space.outside(centres)), measure=True)
+
+    def _updated(self, totals: np.ndarray, moves: Moves, centres: np.ndarray) -> np.ndarray:
+        """Add the moves to each cluster's sums, weight and count."""
+        updated = totals + np.hstack([moves.sums, moves.sizes])
+        occupied = updated[:, -1] > 0
+        before, after = (np.abs(t[occupied, :-2]).max(axis=1) for t in (totals, updated))
+        lighter = totals[occupied, -2] > _CANCELLATION * updated[occupied, -2]
+        if (
+            lighter | (before > _CANCELLATION * after)
+        ).any():  # an outlier left its rounding behind
+            self.labels.values.fill(UNASSIGNED)
+            updated = np.hstack(self._assign(centres)[:2])
+        return np.where(occupied[:, None], updated, 0.0)
 
     def _step(self, kind: Any, centres: np.ndarray, weighted: bool, option: Any) -> Any:
         book = self._sketchbook if weighted else None  # that one pass has other tiles
@@ -113,7 +128,11 @@ class Lloyd:
         empty = np.flatnonzero(weights <= 0)
         found = self._pixels.reduce(self._step(_Farthest, centres, True, len(empty)))
         spectra = self._space.inside(self._pixels.on_host(found[1]))
-        rounding = (4 * np.finfo(self._pixels.real).eps * np.linalg.norm(spectra, axis=1)) ** 2
+        # Copies of a spectrum differ from their mean by the rounding of each, and of their sum.
+        norms, usual = np.linalg.norm(spectra, axis=1), np.median(np.linalg.norm(centres, axis=1))
+        rounding = (
+            4 * np.finfo(self._pixels.real).eps * norms + _SUM_ROUNDING * (norms + usual)
+        ) ** 2
         for i in np.flatnonzero(found[0] > rounding):
             cluster, old, weight = empty[i], found[2][i], float(found[3][i])
             sums[cluster], weights[cluster] = weight * spectra[i], weight
@@ -224,7 +243,7 @@ class _Assignment(_Pass):
 
 
 @dataclass(frozen=True)
-class _Farthest(_Pass):
+class _Farthest(Largest, _Pass):
     """The distances, numbers, labels and weights of the farthest pixels, farthest first."""
 
     count: int
@@ -233,11 +252,4 @@ class _Farthest(_Pass):
         xp, (_, labels, weights, distances) = backend.xp, self.assigned(backend, tile, True)
         weights = xp.zeros(len(labels)) + 1 if weights is None else weights
         distances = xp.where((labels >= 0) & (weights > 0), distances, -1)
-        return self._top(xp, distances, xp.arange(len(labels)) + tile.start, labels, weights)
-
-    def merge(self, backend: Backend, total: Any, part: Any) -> Any:
-        return self._top(backend.xp, *map(backend.xp.concatenate, zip(total, part, strict=True)))
-
-    def _top(self, xp: Any, *columns: Array) -> tuple[Array, ...]:
-        rows = xp.argsort(-columns[0], kind="stable")[: self.count]
-        return tuple(column[rows] for column in columns)
+        return self.top(xp, distances, xp.arange(len(labels)) + tile.start, labels, weights)

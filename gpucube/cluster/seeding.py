@@ -1,13 +1,19 @@
-"""Starting centres, from a random sample of the pixels."""
+"""Starting centres, from a sample: random pixels, and those that lie farthest out."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cluster.lloyd import check_count
 from gpucube.cluster.space import Space, SquaredDistances
+from gpucube.engine.bands import spread_over
 from gpucube.engine.pixels import Spectra
+from gpucube.engine.steps import Largest
 from gpucube.errors import InputError
 
-_LEAST_SAMPLE, _SAMPLE_FOR_EACH_CLUSTER, _SHARE = 8192, 32, 64
+_LEAST_SAMPLE, _SAMPLE_FOR_EACH_CLUSTER = 8192, 32
+_OUTLIERS = 256  # a rare class that is far enough out to deserve a centre is among these
 _EFFORT = 3  # times the usual draws for each centre: cheap on a sample, and they make up for it
 
 
@@ -23,19 +29,20 @@ class Seeder:
         random: np.random.RandomState,
     ) -> None:
         self._pixels, self._space, self._count, self._random = pixels, space, n_clusters, random
-        order, n_pixels = pixels.cube.order, pixels.cube.n_pixels
-        wanted = max(_LEAST_SAMPLE, _SAMPLE_FOR_EACH_CLUSTER * n_clusters, n_pixels // _SHARE)
-        size = wanted
-        while True:  # masks and weights may leave few of the pixels
-            everything = size * 3 >= n_pixels
-            places = (
-                np.arange(n_pixels)
-                if everything
-                else np.unique(random.randint(n_pixels, size=size))
-            )
+        self._weights, order = weights, pixels.cube.order
+        wanted = size = max(_LEAST_SAMPLE, _SAMPLE_FOR_EACH_CLUSTER * n_clusters)
+        outliers = None
+        while True:  # masks may leave few of the pixels
+            everything = 2 * size >= pixels.count
+            if everything:
+                places = np.arange(pixels.count)
+                shares = self._weights_at(places)
+            else:
+                outliers = self._outliers() if outliers is None else outliers
+                places, shares = self._sampled(size, outliers)
             self._take(order.numbers(np.unravel_index(places, order.shape)))
             valid = ~np.isnan(self._distances(np.zeros((1, pixels.width)))[0])
-            shares = valid * (1.0 if weights is None else weights.flat[places])
+            shares = shares * valid
             if everything or np.count_nonzero(shares) >= wanted // 2:
                 break
             size *= 4
@@ -46,6 +53,29 @@ class Seeder:
         if not shares.all():
             self._take(self._numbers[shares > 0])
         self._shares = shares[shares > 0] / shares.sum()
+
+    def _weights_at(self, places: np.ndarray) -> np.ndarray:
+        return np.ones(len(places)) if self._weights is None else self._weights.flat[places]
+
+    def _outliers(self) -> np.ndarray:
+        pixels, order = self._pixels, self._pixels.cube.order
+        looked_at = order.numbers(np.unravel_index(spread_over(pixels.count, 64), order.shape))
+        seen = self._space.inside(pixels.on_host(looked_at))
+        seen = seen[~np.isnan(seen).any(axis=1)]
+        middle = seen.sum(axis=0, keepdims=True) / max(len(seen), 1)
+        step = SquaredDistances(*self._space.against(pixels, middle), 1)
+        distances, numbers = pixels.reduce(_Outliers(step, _OUTLIERS))
+        return np.sort(np.ravel_multi_index(order.coordinates(numbers[distances > 0]), order.shape))
+
+    def _sampled(self, size: int, outliers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Row-major places, and the weight that each stands for. An outlier stands for itself."""
+        if self._weights is None:
+            drawn, total = self._random.randint(self._pixels.count, size=size), self._pixels.count
+        else:
+            drawn, total = self._draw(self._weights, size), self._weights.sum()
+        places, times = np.unique(drawn[~np.isin(drawn, outliers)], return_counts=True)
+        shares = times * (total / size), self._weights_at(outliers)
+        return np.concatenate([places, outliers]), np.concatenate(shares)
 
     def _take(self, numbers: np.ndarray) -> None:
         self._numbers, self._sample = numbers, None  # the old one's room is free first
@@ -58,7 +88,7 @@ class Seeder:
         """Squared, as (points, sample)."""
         assert self._sample is not None
         step = SquaredDistances(*self._space.against(self._pixels, points), len(points))
-        return np.ascontiguousarray(self._sample.collect(step).T)
+        return self._sample.collect(step).T
 
     def at_random(self) -> np.ndarray:
         size = len(self._shares)
@@ -72,13 +102,30 @@ class Seeder:
         nearest = self._distances(self._points(np.array(chosen)))[0]
         for _ in range(1, self._count):
             trials = self._draw(self._shares * nearest, _EFFORT * (2 + int(np.log(self._count))))
-            outcomes = np.fmin(self._distances(self._points(trials)), nearest)
-            best = (outcomes @ self._shares).argmin()
+            outcomes = self._distances(self._points(trials))
+            np.fmin(outcomes, nearest, out=outcomes)
+            best = (outcomes @ self._shares.astype(outcomes.dtype)).argmin()
             chosen.append(trials[best])
-            nearest = outcomes[best]
+            nearest = outcomes[best].copy()
         return self._points(np.array(chosen))
 
     def _draw(self, odds: np.ndarray, count: int) -> np.ndarray:
         totals = np.cumsum(odds)
         draws = np.searchsorted(totals, self._random.uniform(size=count) * totals[-1])
-        return np.minimum(draws, len(odds) - 1)
+        return np.minimum(draws, len(totals) - 1)
+
+
+@dataclass(frozen=True)
+class _Outliers(Largest):
+    label = "Looking for rare pixels"
+    distances: SquaredDistances
+    count: int
+
+    def memory(self, backend: Backend) -> Memory:
+        return Memory(48)
+
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, ...]:
+        xp, real = backend.xp, self.distances.decoding.gain.dtype
+        distances = self.distances.new(backend, tile, real).reshape(-1)
+        numbers = xp.arange(len(distances)) + tile.start
+        return self.top(xp, xp.where(distances == distances, distances, -1), numbers)

@@ -9,7 +9,7 @@ from gpucube.backends.protocol import Array, Backend, Centres, Decoding, Tile
 from gpucube.engine.bands import probe
 from gpucube.engine.pixels import Pixels, Spectra
 from gpucube.engine.steps import Mapping
-from gpucube.engine.summation import frame
+from gpucube.engine.summation import commonest, frame
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Space:
 
     @classmethod
     def of(cls, pixels: Spectra, good_bands: np.ndarray, normalise: bool) -> "Space":
-        origin, units = frame(probe(pixels, good_bands), np.zeros(pixels.width))
+        sample, cube = probe(pixels, good_bands), pixels.cube
+        origin, units = frame(sample, commonest(pixels, sample) * cube.scale + cube.offset)
         return cls(good_bands, 0 * origin if normalise else origin, float(units.max()), normalise)
 
     def decoding(self, pixels: Pixels) -> Decoding:

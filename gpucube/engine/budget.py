@@ -47,8 +47,8 @@ class Budget:
             self.require(step.fixed)
             if self._limit < need.per_pixel:
                 raise MemoryLimitError(
-                    f"memory_limit is {self._limit} bytes, less than one pixel needs: "
-                    'give it a unit, as in "2GB".'
+                    f"memory_limit is {self._limit} bytes, and a pixel needs {need.per_pixel}: "
+                    'raise it, or give it a unit, as in "2GB".'
                 )
             size = min(size, self._limit // _TILES_IN_LIMIT)
             n_workers = min(n_workers, max(1, self._limit // 2 // (size + need.fixed + 1)))

@@ -124,3 +124,16 @@ class Total(Reduction):
         values = self.mapping.new(backend, tile, self.real).reshape(-1)
         known = values == values
         return backend.xp.where(known, values, 0).sum(dtype=np.float64), known.sum()
+
+
+class Largest(Reduction):
+    """Keeps the `count` rows of some columns in which the first is largest, in descending order."""
+
+    count: int
+
+    def top(self, xp: Any, *columns: Array) -> tuple[Array, ...]:
+        rows = xp.argsort(-columns[0], kind="stable")[: self.count]
+        return tuple(column[rows] for column in columns)
+
+    def merge(self, backend: Backend, total: Any, part: Any) -> Any:
+        return self.top(backend.xp, *map(backend.xp.concatenate, zip(total, part, strict=True)))

@@ -59,7 +59,7 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     if cube.n_pixels < bands.sum():
         return _from_rows(pixels, bands, choose)
     sample = probe(pixels, bands)
-    stored_fill = _commonest(pixels, sample)
+    stored_fill = commonest(pixels, sample)
     fill = stored_fill * cube.scale + cube.offset
     (centre, unit), chunk = frame(sample, fill), _chunk(cube.n_pixels, cube.n_bands)
 
@@ -89,7 +89,7 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     return filled.merged(moments) if n_filled else moments
 
 
-def _commonest(pixels: Spectra, sample: np.ndarray) -> np.ndarray:
+def commonest(pixels: Spectra, sample: np.ndarray) -> np.ndarray:
     """The stored values of a spectrum that repeats in the sample, or else zeros."""
     cube, stored = pixels.cube, np.zeros(pixels.width)
     for spectrum, times in Counter(row.tobytes() for row in sample).most_common(1):

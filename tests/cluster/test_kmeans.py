@@ -208,3 +208,49 @@ def test_the_default_fit_is_as_good_as_scikit_learns():
         for kind in (KMeans, cluster.KMeans)
     )
     assert ours <= 1.005 * theirs
+
+
+def test_copies_in_float64_are_not_reseeded_for_ever():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5, 14))[rng.integers(5, size=2000)]
+    for seed in range(20):
+        with pytest.warns(ConvergenceWarning, match="distinct"):
+            model = KMeans(12, init="random", n_init=1, random_state=seed).fit(X)
+        assert model.n_iter_ < 10
+        assert np.array_equal(model.labels_, model.predict(X))
+
+
+@pytest.mark.parametrize("kind", ["far", "heavy"])
+def test_seeding_finds_a_few_pixels_that_matter(backend, kind):
+    X = np.random.default_rng(0).normal(size=(40_000, 3)).astype("f4")
+    weights = np.where(np.arange(len(X)) == 777, 1e7, 1) if kind == "heavy" else None
+    X[777] = 1000 if kind == "far" else 2
+    for seed in range(1 if support.is_slow(backend) else 5):
+        model = KMeans(3, tol=0.01, random_state=seed, backend=backend).fit(
+            X, sample_weight=weights
+        )
+        assert np.abs(model.cluster_centers_ - X[777]).max(axis=1).min() < 0.01
+
+
+def test_an_outlier_leaves_no_rounding_in_the_cluster_that_it_left(backend):
+    X = blobs(600, 30, 2, 1)[0]
+    X[100] = 1e17
+    model = KMeans(3, init=np.vstack([X[:2], X[:1] - 1000]), tol=0, backend=backend).fit(X)
+    for k, centre in enumerate(model.cluster_centers_):
+        assert_close(centre, X[model.labels_ == k].mean(axis=0), 1e-12)
+
+
+def test_a_dominant_fill_value_costs_no_precision(backend):
+    X = (blobs(1000, 8, 3)[0] * 1e-4).astype("f4")
+    X[400:] = -9999
+    start = X[[0, 1, 2, -1]]
+    assert np.array_equal(
+        KMeans(4, init=start, backend=backend).fit_predict(X)[:400], np.arange(400) % 3
+    )
+
+
+@pytest.mark.parametrize("factor", [1e-25, 1e20])
+def test_a_cosine_model_takes_any_brightness(backend, factor):
+    X = blobs(200, 9, 3)[0].astype("f4")
+    model = KMeans(3, metric="cosine", random_state=0, backend=backend).fit(X)
+    assert_close(model.transform(X * np.float32(factor)), model.transform(X))
