@@ -34,7 +34,7 @@ _CPU_TARGETS = [
     Case("kmeans S", KMeans(), S, least_ratio=4),
     Case("kmeans S, default fit", KMeans(n_iter=None), S, least_ratio=4),
     Case("kmeans S, k=4", KMeans(4), S, least_ratio=1.5),
-    Case("kmeans S, k=256", KMeans(256, 10), S, least_ratio=1.5),
+    Case("kmeans S, k=256", KMeans(256), S, least_ratio=1.5),
     Case("kmeans Scores", KMeans(), Workload(side=450, scores=True), least_ratio=1.5),
 ]
 
