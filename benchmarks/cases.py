@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.jobs import NNLS, PCA, VCA, KMeans
+from benchmarks.jobs import HDBSCAN, NNLS, PCA, VCA, KMeans
 from benchmarks.workloads import Workload
 
 
@@ -22,7 +22,7 @@ class Case:
         return bool(self.least_ratio or self.most_seconds)
 
 
-S, L = Workload(), Workload(side=2048)
+S, L, SCORES = Workload(), Workload(side=2048), Workload(side=450, scores=True)
 
 _CPU_TARGETS = [
     Case("pca S", PCA(), S, least_ratio=1.1),
@@ -35,7 +35,10 @@ _CPU_TARGETS = [
     Case("kmeans S, default fit", KMeans(n_iter=None), S, least_ratio=4),
     Case("kmeans S, k=4", KMeans(4), S, least_ratio=1.5),
     Case("kmeans S, k=256", KMeans(256), S, least_ratio=1.5),
-    Case("kmeans Scores", KMeans(), Workload(side=450, scores=True), least_ratio=1.5),
+    Case("kmeans Scores", KMeans(), SCORES, least_ratio=1.5),
+    Case("hdbscan Scores", HDBSCAN("fast_hdbscan"), SCORES, least_ratio=4),
+    Case("hdbscan Scores, tree alone", HDBSCAN("quitefastmst"), SCORES, least_ratio=1),
+    Case("hdbscan 10,000 x 224", HDBSCAN("brute"), Workload(side=100), least_ratio=5),
 ]
 
 _UNTUNED = {
@@ -58,6 +61,7 @@ _GPU = [
     Case("nnls L", NNLS(), L, "cupy", most_seconds=0.004, resident=True),
     Case("nnls-sum L", NNLS(sum_to_one=True), L, "cupy", most_seconds=0.004, resident=True),
     Case("kmeans L", KMeans(), L, "cupy", most_seconds=50 * 0.002, resident=True),
+    Case("hdbscan Scores of L", HDBSCAN(), replace(L, scores=True), "cupy", None, 2, True),
     Case("pca L, from the host", PCA(), L, "cupy"),
     Case("nnls L, from the host", NNLS(), L, "cupy"),
     Case("nnls L, 20 endmembers", NNLS(), replace(L, materials=20), "cupy", None, 0.040, True),
@@ -92,5 +96,19 @@ CASES = [
             "float64",
         )
     ),
+    *(
+        Case(f"hdbscan {name}", HDBSCAN("quitefastmst", n_components), workload)
+        for name, n_components, workload in (
+            ("Scores, ten times", None, replace(SCORES, side=1423)),
+            ("Scores, 1,000 pixels", None, replace(SCORES, side=32)),
+            ("Scores, 3 materials", None, replace(SCORES, materials=3)),
+            ("Scores, float64", None, replace(SCORES, float64=True)),
+            ("S", "auto", S),
+            ("BIL file, uint16", "auto", _UNTUNED["BIL file, uint16"]),
+            ("Indian Pines", "auto", Workload(real="pines")),
+        )
+    ),
+    Case("hdbscan Indian Pines, all bands", HDBSCAN("brute"), Workload(real="pines")),
+    Case("hdbscan 10,000 x 224, 100 materials", HDBSCAN("brute"), Workload(100, materials=100)),
     *_GPU,
 ]

@@ -151,6 +151,57 @@ class KMeans:
         return lambda found: cdist(sample, found, "sqeuclidean").min(axis=1).mean() / total
 
 
+@dataclass(frozen=True)
+class HDBSCAN:
+    """The error is that of the spanning tree's weight, against our own in float64.
+
+    The peers are exact too, so their errors check that reference. They count `min_samples` without
+    the point itself, except scikit-learn.
+    """
+
+    peer: str | None = None
+    n_components: str | None = None
+    min_cluster_size: int = 200
+    min_samples: int = 10
+
+    def ours(self, cube: Any, truth: np.ndarray, backend: str) -> Any:
+        options = {"n_components": self.n_components, "backend": backend}
+        model = gpucube.HDBSCAN(self.min_cluster_size, self.min_samples, **options)
+        return model.fit(cube).spanning_tree_weight_
+
+    def peers(self, backend: str) -> dict[str, Peer]:
+        calls = {"fast_hdbscan": self._fast, "quitefastmst": self._tree, "brute": self._brute}
+        return {name: call for name, call in calls.items() if name == self.peer}
+
+    def _reduced(self, table: np.ndarray) -> np.ndarray:
+        from sklearn.decomposition import PCA
+
+        return PCA(16).fit_transform(table) if self.n_components else table
+
+    def _fast(self, table: np.ndarray, truth: np.ndarray) -> float:
+        import fast_hdbscan
+
+        sizes = {"min_cluster_size": self.min_cluster_size, "min_samples": self.min_samples - 1}
+        return fast_hdbscan.HDBSCAN(**sizes).fit(table)._min_spanning_tree[:, 2].sum()
+
+    def _tree(self, table: np.ndarray, truth: np.ndarray) -> float:
+        import quitefastmst
+
+        return quitefastmst.mst_euclid(self._reduced(table), self.min_samples - 1)[0].sum(
+            dtype="f8"
+        )
+
+    def _brute(self, table: np.ndarray, truth: np.ndarray) -> float:
+        from sklearn.cluster import HDBSCAN
+
+        model = HDBSCAN(self.min_cluster_size, self.min_samples, algorithm="brute", copy=False)
+        return model.fit(table)._single_linkage_tree_["value"].sum()
+
+    def checker(self, table: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], float]:
+        exact = self.ours(table.astype(np.float64), truth, "numpy")
+        return lambda found: abs(found / exact - 1)
+
+
 def _spectramap(table: np.ndarray, truth: np.ndarray) -> np.ndarray:
     for unused in ("colorcet", "hdbscan", "spc_spectra"):  # its VCA needs none of these
         sys.modules.setdefault(unused, mock.MagicMock())

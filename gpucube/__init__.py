@@ -15,6 +15,7 @@ from gpucube.errors import (
 if TYPE_CHECKING:
     from sklearn.exceptions import NotFittedError
 
+    from gpucube.cluster.hdbscan import HDBSCAN
     from gpucube.cluster.kmeans import KMeans
     from gpucube.cube import Cube
     from gpucube.decomposition.pca import PCA
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "HDBSCAN",
     "NNLS",
     "PCA",
     "VCA",
@@ -47,6 +49,7 @@ __all__ = [
 # Imported on first use: scikit-learn and Numba take a second to load.
 _HOMES = {
     "Cube": "gpucube.cube",
+    "HDBSCAN": "gpucube.cluster.hdbscan",
     "KMeans": "gpucube.cluster.kmeans",
     "NNLS": "gpucube.unmixing.nnls",
     "NotFittedError": "sklearn.exceptions",

@@ -56,6 +56,17 @@ class PixelOrder:
             return array.reshape(math.prod(self.shape), array.shape[-1])
         return array
 
+    def image(self, values: Any) -> Any:
+        """Turn a value for each pixel number into a row-major array of the image's shape."""
+        stacked = values.reshape([self.shape[axis] for axis in self.axes])
+        image = stacked.transpose(np.argsort(self.axes).tolist())
+        return image if image.flags.c_contiguous else image.copy()
+
+    def flat(self, image: Any) -> Any:
+        """The inverse of `image`."""
+        values = image.transpose(self.axes).reshape(-1)
+        return values if values.flags.c_contiguous else values.copy()
+
     def coordinates(self, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
         """Turn pixel numbers into one index array for each of the image's axes."""
         found = np.unravel_index(numbers, [self.shape[axis] for axis in self.axes])

@@ -38,6 +38,11 @@ template <typename Real> __device__ __forceinline__ Real warp_sum(Real value) {
   return value;
 }
 
+template <typename Value> __device__ __forceinline__ Value warp_min(Value value) {
+  for (int gap = WARP / 2; gap > 0; gap /= 2) value = min(value, __shfl_xor_sync(ALL_LANES, value, gap));
+  return value;
+}
+
 // Gives every lane the largest score, and the lowest index that has it.
 template <typename Real> __device__ __forceinline__ void warp_argmax(Real& score, int& index) {
   for (int gap = WARP / 2; gap > 0; gap /= 2) {

@@ -75,7 +75,7 @@ __global__ void squared_norms(const Real* __restrict__ points, long long n_point
   if (row >= n_points) return;
   const Real* point = points + row * n_dimensions;
   Real sum = 0;
-  for (int axis = 0; axis < n_dimensions; ++axis) sum += point[axis] * point[axis];
+  for (int axis = 0; axis < n_dimensions; ++axis) sum = fma(point[axis], point[axis], sum);
   out[row] = sum;
 }
 

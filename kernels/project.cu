@@ -1,6 +1,21 @@
 // Pixels times a narrow matrix, and what such a model leaves over.
 #include "staging.cuh"
 
+// out (n_pixels, width) = the decoded bands that are listed, and NaN for missing pixels. A warp for each pixel.
+template <typename Stored>
+__global__ void decode(TILE_PARAMETERS, const int* __restrict__ bands, int width, RealOf<Stored>* __restrict__ out) {
+  const Tile<Stored> tile TILE;
+  const long long pixel = warp_index();
+  if (pixel >= n_pixels) return;
+  auto decoded = [&](int band) { return tile.band(band).decode(values[pixel * n_bands + band]); };
+  bool missing = !tile.is_valid(pixel);
+  for (int band = lane_index(); band < n_bands; band += WARP) missing |= !isfinite(decoded(band));
+  missing = __ballot_sync(ALL_LANES, missing);
+  for (int column = lane_index(); column < width; column += WARP) {
+    out[pixel * width + column] = missing ? RealOf<Stored>(not_a_number()) : decoded(bands[column]);
+  }
+}
+
 // out (n_pixels, width) = decoded @ weights (n_bands, pitch), and NaN for missing pixels.
 // A block makes 4 * QUADS columns. The blocks of one run of pixels are neighbours, to share reads.
 template <typename Stored, int QUADS>

@@ -1,10 +1,12 @@
 """Puts the stand-in in CuPy's place where there is no GPU, so that every test runs anywhere."""
 
+import importlib.util
 import os
 import sys
 
 import pytest
 
+from gpucube import backends
 from tests import support
 from tests.emulator import cupy as stand_in
 from tests.emulator import settings
@@ -25,10 +27,20 @@ def cupy():
     return cupy
 
 
+@pytest.fixture
+def cuml(cupy, monkeypatch):
+    """The real cuML where it can run, and otherwise its stand-in."""
+    if support.EMULATED or not importlib.util.find_spec("cuml"):
+        monkeypatch.syspath_prepend(support.ROOT / "tests/emulator/rapids")
+    from gpucube.backends.cuml import module
+
+    return module()
+
+
 @pytest.fixture(params=["numpy", "cupy"])
 def backend(request):
-    if request.param == "cupy":
-        request.getfixturevalue("cupy")
+    if request.param != "numpy":
+        request.getfixturevalue(request.param)
     return request.param
 
 
@@ -57,3 +69,9 @@ def every_mode(request, monkeypatch):
     for name, value in MODES.get(request.param, {}).items():
         monkeypatch.setattr(settings, name, value)
     return "cupy"
+
+
+@pytest.fixture
+def ops(every_mode):
+    with backends.select(every_mode, 1) as chosen:
+        yield chosen

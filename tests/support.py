@@ -15,6 +15,14 @@ from tests.emulator import kernel
 
 ROOT = Path(__file__).parents[1]
 REAL_CUPY = importlib.util.find_spec("cupy") is not None
+LAYOUTS = {
+    "bsq": lambda a: np.ascontiguousarray(a.transpose(2, 0, 1)).transpose(1, 2, 0),
+    "bil": lambda a: np.ascontiguousarray(a.transpose(0, 2, 1)).transpose(0, 2, 1),
+    "fortran": np.asfortranarray,
+    "reversed": lambda a: a[::-1, :, ::-1].copy()[::-1, :, ::-1],
+    "strided": lambda a: np.repeat(a, 2, axis=1)[:, ::2],
+    "unaligned": lambda a: np.frombuffer(b"." + a.tobytes(), a.dtype, offset=1).reshape(a.shape),
+}
 
 
 def _has_gpu():

@@ -9,7 +9,7 @@ from benchmarks import compare, jobs
 from benchmarks.cases import CASES
 from gpucube.synthetic import scene
 
-ACCURATE = {jobs.PCA: 1e-4, jobs.VCA: 0.25, jobs.NNLS: 1e-4, jobs.KMeans: 0.7}
+ACCURATE = {jobs.PCA: 1e-4, jobs.VCA: 0.25, jobs.NNLS: 1e-4, jobs.KMeans: 0.7, jobs.HDBSCAN: 1e-5}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,13 @@ def on_device(array: Any) -> bool:
 
 def to_host(array: Any) -> np.ndarray:
     return array.get() if on_device(array) else np.asarray(array)
+
+
+@contextmanager
+def beside(array: Any) -> Iterator[Any]:
+    """Yield the namespace that makes arrays where this one lies."""
+    with array.device if on_device(array) else nullcontext():
+        yield sys.modules["cupy"] if on_device(array) else np
 
 
 def share_memory(a: Any, b: Any) -> bool:
@@ -48,8 +57,6 @@ def select(name: str, n_threads: int, device_array: Any = None) -> Backend:
         name, setting = os.environ.get("GPUCUBE_BACKEND") or "auto", "GPUCUBE_BACKEND"
     if name not in NAMES:
         raise InputError(f"{setting} must be one of {', '.join(NAMES)}, not {name!r}.")
-    if name == "cuml":
-        raise BackendError('This version has no cuML backend: use "cupy", which needs only CuPy.')
     if name == "numpy" and device_array is not None:
         raise BackendError('The "numpy" backend cannot read a CuPy array: pass array.get().')
     if name == "numpy" or (name == "auto" and device_array is None and cupy_problem()):
@@ -57,7 +64,14 @@ def select(name: str, n_threads: int, device_array: Any = None) -> Backend:
 
         return NumpyBackend(n_threads)
     if problem := cupy_problem():
-        raise BackendError(f'The "cupy" backend cannot run: {problem}.')
+        wanted = "cuml" if name == "cuml" else "cupy"
+        extras = ', or its "cuml12" or "cuml13" extra for cuML too' if name == "cuml" else ""
+        raise BackendError(f'The "{wanted}" backend cannot run: {problem}{extras}.')
+    if name == "cuml":
+        from gpucube.backends.cuml import CumlBackend, module
+
+        module()
+        return CumlBackend(device_array)
     from gpucube.backends.cupy.backend import CupyBackend
 
     return CupyBackend(device_array)

@@ -14,6 +14,7 @@ Array = Any
 
 CHUNK = 1024  # pixels that may be summed in float32 before the sum moves to float64
 PANEL = 16  # matrices that operations multiply by have whole panels of this many columns
+SPLIT_SAMPLE = 128  # points of a k-d cell that choose the axis to split it along
 
 
 def padded(matrix: np.ndarray, dtype: Any) -> np.ndarray:
@@ -118,6 +119,64 @@ class Moves(NamedTuple):
     tallies: Array  # pixels moved; weighted squared norms of those that had no label; inertia
 
 
+@dataclass(frozen=True)
+class Tree:
+    """Nested boxes around points. Nodes are numbered by level, from the leaves up to the root.
+
+    The i-th node of a level holds entries `i * fan_out` onwards of the level below, or of the
+    points. Entries past the last lie infinitely far away.
+    """
+
+    leaves: Array  # (leaves, dimensions, fan_out): the points
+    low: Array  # (other nodes, dimensions, fan_out): the corners of their children's boxes
+    high: Array
+    starts: Array  # (levels,) int64: each level's first node
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What holds for all the points under each entry of a tree, as (nodes, fan_out) arrays."""
+
+    floors: Array  # no edge to one of them costs less
+    groups: Array  # int32: the group that they share, or -1
+
+
+class Edges(NamedTuple):
+    """What is known of each query's cheapest edge to a point of another group."""
+
+    groups: Array  # int32, from 0 up
+    costs: Array  # the edge's cost if there is a partner, or else a floor on it
+    partners: Array  # int32; -1 if none is known
+
+
+class Library(Protocol):
+    """Another library, to which a backend hands whole fits. Tables hold all the valid pixels."""
+
+    def lacks(self, what: str) -> Exception:
+        """The error for something that it cannot do."""
+
+    def too_large(self) -> Exception: ...
+
+    def covariance(self, table: Array) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the unbiased covariance of a table in Fortran order."""
+
+    def lloyd(
+        self,
+        table: Array,
+        weights: Array | None,
+        start: np.ndarray,
+        max_iter: int,
+        tolerance: float,
+    ) -> tuple[np.ndarray, int]:
+        """The centres and the number of iterations. `tolerance` is for their squared moves."""
+
+    def tree_bytes(self, min_samples: int, real: np.dtype) -> int:
+        """What `spanning_tree` needs for each point. It refuses what that cannot take."""
+
+    def spanning_tree(self, points: Array, min_samples: int) -> tuple[Array, Array]:
+        """The int32 ends of the edges."""
+
+
 class Backend(Protocol):
     """One call's access to a device. It is a context manager."""
 
@@ -125,6 +184,8 @@ class Backend(Protocol):
     xp: Any
     n_workers: int
     uses_sketches: bool
+    fan_out: int  # of trees
+    library: Library | None
 
     def __enter__(self) -> Any: ...
 
@@ -163,6 +224,9 @@ class Backend(Protocol):
         """Sum `chunk` pixels at a time: a multiple of 32, up to CHUNK."""
 
     def moments_memory(self, n_bands: int, real: np.dtype) -> Memory: ...
+
+    def decode(self, tile: Tile, decoding: Decoding, bands: Array, out: Array) -> None:
+        """Write the decoded `bands` (int32) to `out`, and NaN for missing pixels."""
 
     def project(self, tile: Tile, decoding: Decoding, weights: Array, out: Array) -> None:
         """Write `decoded @ weights` (padded) to `out`, and NaN for missing pixels."""
@@ -213,3 +277,25 @@ class Backend(Protocol):
 
     def distances(self, tile: Tile, decoding: Decoding, centres: Centres, out: Array) -> None:
         """Write the squared distance from each centre to `out`, and NaN for missing pixels."""
+
+    def label_sums(self, tile: Tile, decoding: Decoding, labels: Array, n_labels: int) -> Array:
+        """For each int32 label from 0 up, sum its pixels' `[decoded, 1]` in float64."""
+
+    def tree_order(self, points: Array) -> Array:
+        """An int32 order in which each aligned run of 2**k points, from 16 up, is a k-d cell."""
+
+    def core_distances(self, tree: Tree, queries: Array, rank: int) -> Array:
+        """Each query's squared distance from its `rank`-th nearest point, counting from 1."""
+
+    def search_memory(self, rank: int, real: np.dtype) -> Memory:
+        """What `core_distances` needs, with queries in the place of pixels."""
+
+    def cheapest_edges(
+        self, tree: Tree, marks: Marks, queries: Array, edges: Edges, bounds: Array, alone: bool
+    ) -> None:
+        """Search for the queries that lack a partner, but only below their group's bound.
+
+        An edge costs the largest of its squared length and the floors of its two ends. One that is
+        found goes into `edges` and may lower `bounds`; otherwise the query's floor may rise.
+        With `alone`, no query has a say in which of several equal edges another finds.
+        """

@@ -22,7 +22,7 @@ BandAxis = Annotated[
 ]
 Nodata = Annotated[float | None, Option(help="The stored value that means no data.")]
 BadBands = Annotated[str | None, Option(help="Bands to leave out, counting from 0: 0-4,107.")]
-Backend = Annotated[str, Option(help="auto, numpy or cupy.")]
+Backend = Annotated[str, Option(help="auto, numpy, cupy or cuml.")]
 MemoryLimit = Annotated[str | None, Option(help="Working memory, such as 2GB.")]
 Jobs = Annotated[int | None, Option(help="CPU threads. Default: all that are allowed.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
@@ -76,7 +76,7 @@ def analyze(
     progress: Progress = None,
 ) -> None:
     """Find a cube's principal components, endmembers and abundance maps, and write a report."""
-    from gpucube.cli import clustering, unmixing
+    from gpucube.cli import kmeans, unmixing
 
     settings = {
         "cube": str(path),
@@ -86,7 +86,7 @@ def analyze(
         **({"clusters": clusters, "metric": metric, "restarts": restarts} if clusters else {}),
         **_computing(backend, memory_limit, jobs, seed),
     }
-    stages = [unmixing.STAGE, clustering.STAGE] if clusters else [unmixing.STAGE]
+    stages = [unmixing.STAGE, kmeans.STAGE] if clusters else [unmixing.STAGE]
     cube = _open(path, variable, band_axis, nodata, bad_bands)
     _run(cube, settings, stages, out, overwrite, progress)
 
@@ -110,12 +110,64 @@ def kmeans(
     progress: Progress = None,
 ) -> None:
     """Group a cube's pixels into clusters, and write their map, mean spectra and a report."""
-    from gpucube.cli import clustering
+    from gpucube.cli import kmeans
 
     settings = {"cube": str(path), "clusters": clusters, "metric": metric, "restarts": restarts}
     settings |= _computing(backend, memory_limit, jobs, seed)
     cube = _open(path, variable, band_axis, nodata, bad_bands)
-    _run(cube, settings, [clustering.STAGE], out, overwrite, progress)
+    _run(cube, settings, [kmeans.STAGE], out, overwrite, progress)
+
+
+@app.command()
+def hdbscan(
+    path: CubePath,
+    out: Out,
+    min_cluster_size: Annotated[
+        float | None,
+        Option(help="In pixels, or a share below 1. Default: 0.01, and at least 10 pixels."),
+    ] = None,
+    min_samples: Annotated[
+        int, Option(min=1, help="The pixels that a density is measured over.")
+    ] = 10,
+    selection: Annotated[
+        str, Option(help="leaf for the finest clusters, or eom for the most stable.")
+    ] = "leaf",
+    epsilon: Annotated[
+        float, Option(min=0, help="Clusters that part at a smaller distance stay together.")
+    ] = 0.0,
+    components: Annotated[
+        str,
+        Option(metavar="N", help="Principal components, or all for the bands. auto: at most 16."),
+    ] = "auto",
+    max_samples: Annotated[
+        int | None, Option(min=2, help="Fit on this many pixels, and predict the rest.")
+    ] = None,
+    backend: Backend = "auto",
+    memory_limit: MemoryLimit = None,
+    jobs: Jobs = None,
+    seed: Seed = 0,
+    variable: Variable = None,
+    band_axis: BandAxis = None,
+    nodata: Nodata = None,
+    bad_bands: BadBands = None,
+    overwrite: Overwrite = False,
+    progress: Progress = None,
+) -> None:
+    """Find clusters by density, and write their maps, outlier scores, mean spectra and a report."""
+    from gpucube.cli import hdbscan
+
+    settings = {
+        "cube": str(path),
+        "min_cluster_size": min_cluster_size,
+        "min_samples": min_samples,
+        "selection": selection,
+        "epsilon": epsilon,
+        "components": components,
+        "max_samples": max_samples,
+        **_computing(backend, memory_limit, jobs, seed),
+    }
+    cube = _open(path, variable, band_axis, nodata, bad_bands)
+    _run(cube, settings, [hdbscan.STAGE], out, overwrite, progress)
 
 
 @app.command()

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpucube import NNLS, PCA, Cube, KMeans, __version__
-from gpucube.backends import cupy_problem, to_host
+from gpucube import HDBSCAN, NNLS, PCA, BackendError, Cube, KMeans, __version__
+from gpucube.backends import select, to_host
 from gpucube.backends.protocol import padded
 from gpucube.backends.threads import thread_count
 from gpucube.cli.display import table
@@ -14,30 +14,38 @@ from gpucube.engine.pixels import Spectra, open_spectra
 from gpucube.engine.steps import uploaded
 from gpucube.synthetic import scene
 
+_HANDED_TO_CUML = ["moments", "assign", "spanning tree"]
 _TOLERANCE = 1e-3  # of the largest value: far above rounding, far below a fault
 
 
 def examine() -> bool:
     """Print the findings. A missing GPU is no failure, but a wrong result is."""
-    problem = cupy_problem()
     table({"gpucube": __version__})
     checks = _checks()
     expected = {name: check("numpy") for name, check in checks.items()}
-    table(
-        {
-            "numpy backend": f"works, with {thread_count(None)} threads",
-            "cupy backend": f"cannot run: {problem}" if problem else "runs",
-            "cuml backend": "not in this version",
-        }
-    )
-    verdicts = {} if problem else {f"  {n}": _verdict(checks[n], expected[n]) for n in checks}
-    table(verdicts)
-    return all(verdict.startswith("agrees") for verdict in verdicts.values())
+    table({"numpy backend": f"works, with {thread_count(None)} threads"})
+    all_agree = True
+    for backend, names in (("cupy", list(checks)), ("cuml", _HANDED_TO_CUML)):
+        problem = _problem(backend)
+        table({f"{backend} backend": f"cannot run: {problem}" if problem else "runs"})
+        for name in () if problem else names:
+            verdict = _verdict(checks[name], backend, expected[name])
+            table({f"  {name}": verdict})
+            all_agree &= verdict.startswith("agrees")
+    return all_agree
 
 
-def _verdict(check: Callable[[str], np.ndarray], expected: np.ndarray) -> str:
+def _problem(backend: str) -> str | None:
     try:
-        found = check("cupy")
+        select(backend, 1)
+    except BackendError as error:
+        return str(error).removeprefix(f'The "{backend}" backend cannot run: ').rstrip(".")
+    return None
+
+
+def _verdict(check: Callable[[str], np.ndarray], backend: str, expected: np.ndarray) -> str:
+    try:
+        found = check(backend)
     except Exception as error:
         return f"FAILS: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
     gaps = np.where(np.isnan(found) & np.isnan(expected), 0, np.abs(found - expected))
@@ -51,6 +59,8 @@ def _checks() -> dict[str, Callable[[str], np.ndarray]]:
     stored[:, :3] = -9999
     cube = Cube(stored, nodata=-9999, band_axis=0, scale=1e-4)
     points, many = truth.cube.reshape(-1, 70)[:, ::10].copy(), truth.cube[::3, 5]
+
+    few_kinds = np.repeat(truth.endmembers, [9, 20, 12, 30], axis=0)
 
     def operation(compute: Callable[[Spectra], Any], data: Any = cube) -> Callable[[str], Any]:
         def run(backend: str) -> np.ndarray:
@@ -88,10 +98,13 @@ def _checks() -> dict[str, Callable[[str], np.ndarray]]:
         "extremes": operation(extremes, points),
         "squared norms": operation(lambda p: p.backend.squared_norms(whole(p).values), points),
         "ball sums": operation(ball_sums, points),
-        "assign": operation(lambda p: KMeans(4, init=truth.endmembers).fit(p).cluster_centers_),
+        "assign": operation(lambda p: KMeans(4, init=many[::3], tol=0).fit(p).cluster_centers_),
         "distances": operation(
             KMeans(4, init=truth.endmembers, backend="numpy").fit(cube).transform
         ),
         "nnls, by table": operation(NNLS(truth.endmembers, sum_to_one=True).transform),
         "nnls, active set": operation(NNLS(many).transform, cube[:6]),
+        "spanning tree": operation(lambda p: HDBSCAN(8).fit(p).spanning_tree_weight_, points[::9]),
+        "many neighbours": operation(lambda p: HDBSCAN(40).fit(p).outlier_scores_, points[::9]),
+        "label sums": operation(lambda p: HDBSCAN(8).fit(p).cluster_centers_, few_kinds),
     }

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from gpucube.colours import palette
 from gpucube.cube import Cube
 
 MOST_PANELS = 24
@@ -33,15 +33,11 @@ def scree(variances: np.ndarray, rank: int) -> Figure:
     return figure
 
 
-def palette(count: int) -> np.ndarray:
-    """Distinct colours, as (count, 3) shares of red, green and blue."""
-    if count <= 20:
-        pairs = colormaps["tab20"](np.arange(20))[:, :3]
-        return np.vstack([pairs[::2], pairs[1::2]])[:count]
-    k = np.arange(count)  # irrational steps keep neighbours apart
-    return hsv_to_rgb(
-        np.column_stack([k * 0.618034 % 1, 0.45 + k * 0.41421 % 0.5, 0.95 - k % 3 / 6])
-    )
+def condensed_tree(model: Any) -> Figure:
+    figure, axes = _plot(4)
+    for number in model.plot_condensed_tree(axes).texts:  # the files count clusters from 1
+        number.set_text(int(number.get_text()) + 1)
+    return figure
 
 
 def classes(image: np.ndarray, colours: np.ndarray) -> Figure:

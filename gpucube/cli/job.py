@@ -105,7 +105,8 @@ def _work(job: Job, stages: Sequence[Stage]) -> None:
     with job.timed("report"):
         page = report.page(settings["cube"], job.facts, job.sections)
         (job.folder / "report.html").write_text(page, "utf-8")
-    packages = ["numpy", "scipy", "sklearn", "numba" if backend == "numpy" else "cupy"]
+    packages = ["numpy", "scipy", "sklearn", "numba"]
+    packages += {"numpy": [], "cupy": ["cupy"], "cuml": ["cupy", "cuml"]}[backend]
     versions = {name: import_module(name).__version__ for name in packages}
     summary = {
         "settings": settings | {"nodata": finite(cube.nodata)},

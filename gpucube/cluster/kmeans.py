@@ -11,7 +11,7 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpucube.backends import to_host
-from gpucube.cluster.lloyd import Lloyd, check_count, inertia_of
+from gpucube.cluster.lloyd import HandedLloyd, Lloyd, check_count, inertia_of
 from gpucube.cluster.seeding import Seeder
 from gpucube.cluster.space import Distances, Nearest, Space
 from gpucube.cube import Cube
@@ -91,9 +91,11 @@ class KMeans(ClusterMixin, Transformer):
             weights, weight_unit = _weights(sample_weight, cube)
             good = choose_bands(pixels, cube.good_bands)
             space = Space.of(pixels, good, self.metric == "cosine")
-            lloyd = Lloyd(pixels, space, weights)
+            job, library = (pixels, space, weights), pixels.backend.library
+            lloyd = HandedLloyd(library, *job) if library else Lloyd(*job)
             starts = list(self._starts(pixels, space, weights, random))
-            pixels.keep()
+            if not library:
+                pixels.keep()
             runs = [lloyd.run(start, self.max_iter, self.tol) for start in starts]
             best = min(runs, key=lambda run: run.inertia)
             if best is not runs[-1]:

@@ -12,6 +12,7 @@ from gpucube.backends.protocol import (
     Backend,
     Centres,
     Decoding,
+    Library,
     Memory,
     Moves,
     Sketches,
@@ -19,7 +20,8 @@ from gpucube.backends.protocol import (
     padded,
 )
 from gpucube.cluster.space import Space
-from gpucube.engine.bands import no_valid_pixel, spread_over
+from gpucube.engine.bands import no_valid_pixel, spread_over, widened
+from gpucube.engine.gather import table_for
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Largest, Reduction
@@ -54,9 +56,8 @@ class Lloyd:
 
     def run(self, centres: np.ndarray, max_iter: int, tol: float) -> Clustering:
         """Iterate as scikit-learn does. `tol` is a share of the bands' mean variance."""
-        if self._variance is None and self._weights is not None:  # which counts every pixel alike
-            self.labels.values.fill(UNASSIGNED)
-            self._take_stock(self._assign(centres[:1], weighted=False), len(centres))
+        if self._variance is None and self._weights is not None:
+            self._measure_spread(centres)
         self.labels.values.fill(UNASSIGNED)
         totals, reason, n_iter = np.zeros((len(centres), centres.shape[1] + 2)), "", 0
         while not reason:
@@ -103,6 +104,11 @@ class Lloyd:
     def _assign(self, centres: np.ndarray, weighted: bool = True, measure: bool = False) -> Moves:
         return Moves(*self._pixels.reduce(self._step(_Assignment, centres, weighted, measure)))
 
+    def _measure_spread(self, centres: np.ndarray) -> None:
+        """In a pass of its own, which counts every pixel alike."""
+        self.labels.values.fill(UNASSIGNED)
+        self._take_stock(self._assign(centres[:1], weighted=False), len(centres))
+
     def _take_stock(self, first: Moves, n_clusters: int) -> None:
         """The first pass moves every valid pixel into a cluster."""
         self.n_valid = int(first.tallies[0])
@@ -113,7 +119,7 @@ class Lloyd:
 
     def _means(self, centres: np.ndarray, sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if not (weights > 0).any():
-            raise InputError("sample_weight is zero for every valid pixel: give some a weight.")
+            raise no_weight()
         if (weights <= 0).any():
             sums, weights = self._reseeded(centres, sums.copy(), weights.copy())
         source = np.where(weights > 0, np.arange(len(weights)), weights.argmax())
@@ -139,6 +145,45 @@ class Lloyd:
             sums[old] -= sums[cluster]
             weights[old] = weights[old] - weight if weights[old] > weight * (1 + 1e-9) else 0
         return sums, weights
+
+
+class HandedLloyd(Lloyd):
+    """Another library iterates. The starts, the labels and the inertia remain ours."""
+
+    def __init__(
+        self, library: Library, pixels: Spectra, space: Space, weights: np.ndarray | None
+    ) -> None:
+        if space.normalise:
+            raise library.lacks('cluster with metric="cosine"')
+        super().__init__(pixels, space, weights)
+        self._library, self._shares = library, None
+        self._table, valid = table_for(library, pixels, self._decoding, space.good_bands)
+        pixels.budget.reserve(self, len(self._table), 2 * self._table[0].nbytes)
+        if weights is not None:
+            shares = pixels.cube.order.flat(weights)[valid].astype(pixels.real)
+            if not shares.any():
+                raise no_weight()
+            self._shares = pixels.backend.xp.asarray(shares)
+
+    def run(self, centres: np.ndarray, max_iter: int, tol: float) -> Clustering:
+        good = self._space.good_bands
+        if self._variance is None:
+            self._measure_spread(centres)
+        tolerance = tol * float(self._variance or 0)
+        found, n_iter = self._library.lloyd(
+            self._table, self._shares, centres[:, good], max_iter, tolerance
+        )
+        self.labels.values.fill(UNASSIGNED)
+        moves = self.label(centres := widened(found, good, 0.0))
+        if not moves.sizes[:, 1].all() and n_iter < max_iter:  # it does not reseed empty clusters
+            rest = super().run(centres, max_iter - n_iter, tol)
+            return rest._replace(n_iter=n_iter + rest.n_iter)
+        reason = "max_iter" if n_iter == max_iter else "tol"
+        return Clustering(centres, moves.tallies[2], n_iter, reason, moves.sizes[:, 1])
+
+
+def no_weight() -> InputError:
+    return InputError("sample_weight is zero for every valid pixel: give some a weight.")
 
 
 def inertia_of(pixels: Spectra, decoding: Decoding, centres: Centres, weights: Any) -> float:

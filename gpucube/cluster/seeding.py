@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
-from gpucube.cluster.lloyd import check_count
+from gpucube.cluster.lloyd import check_count, no_weight
 from gpucube.cluster.space import Space, SquaredDistances
 from gpucube.engine.bands import spread_over
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Largest
-from gpucube.errors import InputError
 
 _LEAST_SAMPLE, _SAMPLE_FOR_EACH_CLUSTER = 8192, 32
 _OUTLIERS = 256  # a rare class that is far enough out to deserve a centre is among these
@@ -49,7 +48,7 @@ class Seeder:
         if everything:
             check_count(int(valid.sum()), n_clusters)
         if not shares.any():
-            raise InputError("sample_weight is zero for every valid pixel: give some a weight.")
+            raise no_weight()
         if not shares.all():
             self._take(self._numbers[shares > 0])
         self._shares = shares[shares > 0] / shares.sum()

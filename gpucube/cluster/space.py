@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpucube.backends.host.centres import UNASSIGNED, prepare
-from gpucube.backends.protocol import Array, Backend, Centres, Decoding, Tile
+from gpucube.backends.protocol import PANEL, Array, Backend, Centres, Decoding, Memory, Tile
 from gpucube.engine.bands import probe
 from gpucube.engine.pixels import Pixels, Spectra
-from gpucube.engine.steps import Mapping
+from gpucube.engine.state import PerPixel
+from gpucube.engine.steps import Mapping, Reduction
 from gpucube.engine.summation import commonest, frame
 
 
@@ -85,3 +86,25 @@ class Nearest(Mapping):
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         out.fill(UNASSIGNED)
         backend.assign(tile, self.decoding, self.centres, out.reshape(-1), with_sums=False)
+
+
+def mean_spectra(pixels: Spectra, space: Space, labels: Array, n_labels: int) -> np.ndarray:
+    """The mean of the pixels with each label from 0 up, given an image of the labels."""
+    step = _LabelSums(space.decoding(pixels), PerPixel.of(pixels, labels, np.int32), n_labels)
+    sums = pixels.reduce(step)[0] if n_labels else np.empty((0, pixels.width + 1))
+    return space.outside(sums[:, :-1] / np.where(sums[:, -1:], sums[:, -1:], np.nan))
+
+
+@dataclass(frozen=True)
+class _LabelSums(Reduction):
+    label = "Averaging"
+    decoding: Decoding
+    labels: PerPixel
+    n_labels: int
+
+    def memory(self, backend: Backend) -> Memory:
+        n_bands = len(self.decoding.gain)
+        return Memory(40 + n_bands // 16, 16 * self.n_labels * (n_bands + PANEL))
+
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array]:
+        return (backend.label_sums(tile, self.decoding, self.labels.read(tile), self.n_labels),)

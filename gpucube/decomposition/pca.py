@@ -14,7 +14,7 @@ from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.steps import Mapping, Projection, Total, WithResidual
-from gpucube.engine.summation import measure, moments_of
+from gpucube.engine.summation import measure, moments_by, moments_of
 from gpucube.errors import InputError
 
 
@@ -66,17 +66,21 @@ class PCA(Transformer):
         """Fit to a Cube, a path or a (..., bands) array."""
         self._check_parameters()
         with self._open(X) as pixels:
-            return self._fit_moments(pixels, moments_of(pixels))
+            library = pixels.backend.library
+            moments = moments_by(library, pixels) if library else moments_of(pixels)
+            return self._fit_moments(pixels, moments)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add pixels to the fit. The result is that of one fit to all of them.
 
         The first batch chooses the good bands, and needs at least `n_components` valid pixels.
         """
-        if not hasattr(self, "good_bands_"):
-            return self.fit(X)
         self._check_parameters()
         with self._open(X) as pixels:
+            if library := pixels.backend.library:
+                raise library.lacks("fit PCA in batches")
+            if not hasattr(self, "good_bands_"):
+                return self.fit(pixels)
             self._check_fitted_on(pixels.cube)
             return self._fit_moments(
                 pixels, self._moments.merged(measure(pixels, self.good_bands_))

@@ -95,6 +95,13 @@ def no_valid_pixel() -> InputError:
     )
 
 
+def overflow() -> InputError:
+    return InputError(
+        "Some values are so much larger than the rest that their squares overflow: "
+        "if they are fill values, name them with nodata."
+    )
+
+
 def widened(values: np.ndarray, good: np.ndarray, fill: float) -> np.ndarray:
     """Put values of the good bands back on the full spectral axis."""
     result = np.full((*values.shape[:-1], len(good)), fill)

@@ -54,11 +54,11 @@ class Budget:
             n_workers = min(n_workers, max(1, self._limit // 2 // (size + need.fixed + 1)))
         return Plan(max(1, size // need.per_pixel), n_workers)
 
-    def require(self, n_bytes: int) -> None:
+    def require(self, n_bytes: int, what: str = "bands or components") -> None:
         """Refuse work whose band-sized tables alone break the limit."""
         if self._limit is not None and n_bytes > max(_UNCOUNTED, self._limit // 2):
             raise MemoryLimitError(
-                "This many bands or components do not fit in memory_limit: "
+                f"This many {what} do not fit in memory_limit: "
                 f"raise it to at least {math.ceil(2 * n_bytes / 1e6)}MB."
             )
 
@@ -70,6 +70,11 @@ class Budget:
         self._hold(count * bytes_per_pixel)
         weakref.finalize(owner, self._hold, -count * bytes_per_pixel)
         return count
+
+    def capacity(self, bytes_per_pixel: int) -> int:
+        """How many pixels a job can hold that needs them all at once, and no tiles meanwhile."""
+        whole = self._room if self._limit is None else self._limit
+        return max(0, whole - self._resident) // bytes_per_pixel
 
     @cached_property
     def _room(self) -> int:

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -10,7 +10,15 @@ import numpy as np
 
 from gpucube import backends, io
 from gpucube.backends import to_host
-from gpucube.backends.protocol import Backend, Decoding, Memory, Tile, real_dtype, shift_dtype
+from gpucube.backends.protocol import (
+    Array,
+    Backend,
+    Decoding,
+    Memory,
+    Tile,
+    real_dtype,
+    shift_dtype,
+)
 from gpucube.backends.threads import single_threaded_blas, thread_count
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget, Plan, parse_size
@@ -91,6 +99,15 @@ class Pixels(ABC):
         table = np.empty((self.count, step.width), step.out_dtype(self.real))
         self._map(step, [table])
         return table
+
+    def each(self, step: Mapping) -> Generator[tuple[slice, Array], None, None]:
+        """Yield the rows of each tile in turn, with a mapping's result for them."""
+        ready = uploaded(step, self.backend)
+
+        def job(run: range) -> tuple[slice, Array]:
+            return slice(run.start, run.stop), ready.new(self.backend, self.tile(run), self.real)
+
+        yield from self._run(step.label, job, self.plan_mapping(step))
 
     def subset(self, numbers: np.ndarray) -> "Pixels":
         """Some of the pixels, as a table of their own. What fits stays resident."""
@@ -190,7 +207,7 @@ class Spectra(Pixels):
 
     def in_float64(self) -> "Spectra":
         """The same pixels, for the few computations that float32 would spoil."""
-        return Spectra(self.cube, self.backend, self.budget, np.float64)
+        return self if self.dtype == np.float64 else _Widened(self)
 
     def without(self, step: Mapping) -> "Spectra":
         """Mask the pixels for which a step of width 1 gives anything but 0."""
@@ -225,6 +242,16 @@ class _Subset(Pixels):
     def _read(self, numbers: Numbers) -> Tile:
         rows = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
         return self._source.tile(self._numbers[rows])._replace(start=int(numbers[0]))
+
+
+class _Widened(Spectra):
+    def __init__(self, source: Spectra) -> None:
+        super().__init__(source.cube, source.backend, source.budget, np.float64)
+        self._source, self.reading = source, source.reading.plus(Memory(8 * self.width))
+
+    def _read(self, numbers: Numbers) -> Tile:
+        values, valid, start = self._source.tile(numbers)
+        return Tile(values.astype(np.float64), valid, start)
 
 
 class _Masked(Spectra):

@@ -24,11 +24,11 @@ class PerPixel:
         self.values = (xp if fits else np).empty(count, dtype)
 
     @classmethod
-    def of(cls, pixels: Pixels, image: np.ndarray, dtype: Any) -> "PerPixel":
+    def of(cls, pixels: Pixels, image: Array, dtype: Any) -> "PerPixel":
         """Take an array of the cube's spatial shape."""
         state = cls(pixels, dtype)
-        flat = np.ascontiguousarray(image.transpose(pixels.cube.order.axes), dtype).reshape(-1)
-        state.values = pixels.backend.xp.asarray(flat) if on_device(state.values) else flat
+        flat = pixels.cube.order.flat(image).astype(dtype, copy=False)
+        state.values = pixels.backend.xp.asarray(flat) if on_device(state.values) else to_host(flat)
         return state
 
     def read(self, tile: Tile) -> Array:
@@ -47,8 +47,5 @@ class PerPixel:
 
     def image(self) -> Array:
         """The values in the cube's spatial shape, where the input lives."""
-        order = self._cube.order
-        values = self.values if self._cube.device_array is not None else to_host(self.values)
-        stacked = values.reshape([order.shape[axis] for axis in order.axes])
-        image = stacked.transpose(np.argsort(order.axes).tolist())
-        return image if image.flags.c_contiguous else image.copy()
+        on_host = self._cube.device_array is None
+        return self._cube.order.image(to_host(self.values) if on_host else self.values)

@@ -64,6 +64,23 @@ def uploaded(value: T, backend: Backend) -> T:
 
 
 @dataclass(frozen=True)
+class Decoded(Mapping):
+    """The bands that a decoding uses."""
+
+    label = "Reading"
+    decoding: Decoding
+    bands: Array
+    width: int
+
+    @classmethod
+    def of(cls, decoding: Decoding, bands: np.ndarray) -> "Decoded":
+        return cls(decoding, np.flatnonzero(bands).astype(np.int32), int(bands.sum()))
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        backend.decode(tile, self.decoding, self.bands, out)
+
+
+@dataclass(frozen=True)
 class Projection(Mapping):
     """Each decoded pixel times a matrix."""
 

@@ -10,16 +10,17 @@ from gpucube.backends.protocol import (
     Array,
     Backend,
     Decoding,
+    Library,
     Memory,
     Sums,
     Tile,
     shift_dtype,
 )
-from gpucube.engine.bands import judge_bands, no_valid_pixel, probe
+from gpucube.engine.bands import choose_bands, judge_bands, no_valid_pixel, overflow, probe
+from gpucube.engine.gather import table_for
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Reduction
-from gpucube.errors import InputError
 
 _ROUNDING_GROWTH = 0.3  # n products summed in chunks of c are off by 0.3 eps c / sqrt(n)
 _UNIT_RANGE = 2.0**-40  # a band that looks smaller than this may yet reach the others' size
@@ -75,10 +76,7 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     count, unit = cube.n_pixels - n_missing - n_filled, unit[good]
     upper = np.triu(products if good.all() else products[np.ix_(good, good)])
     if not np.isfinite(upper).all():
-        raise InputError(
-            "Some values are so much larger than the rest that their squares overflow: "
-            "if they are fill values, name them with nodata."
-        )
+        raise overflow()
     drift = sums[good] / max(count, 1)
     scatter = (upper + np.triu(upper, 1).T - np.outer(drift, drift) * count) * np.outer(unit, unit)
     growth = max(1, _ROUNDING_GROWTH * min(chunk, count) / np.sqrt(count or 1))
@@ -87,6 +85,21 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     moments = Moments(good, count, n_missing, mean, eps, blur, scatter)
     filled = Moments(good, n_filled, 0, fill[good], eps, 0 * blur, rows=np.empty((0, len(mean))))
     return filled.merged(moments) if n_filled else moments
+
+
+def moments_by(library: Library, pixels: Spectra) -> Moments:
+    """As `moments_of`, but the library does the arithmetic."""
+    cube, good = pixels.cube, choose_bands(pixels, pixels.cube.good_bands)
+    sample = probe(pixels, good)
+    centre, unit = frame(sample, commonest(pixels, sample) * cube.scale + cube.offset)
+    table = table_for(library, pixels, pixels.decoding(good, centre, unit), good, "F")[0]
+    (drift, covariance), count, unit = library.covariance(table), len(table), unit[good]
+    scatter = covariance * (count - 1)
+    blur = np.finfo(pixels.real).eps * np.trace(scatter) * unit**2  # of its eigendecomposition
+    mean, eps = centre[good] + drift * unit, _stored_eps(pixels)
+    return Moments(
+        good, count, cube.n_pixels - count, mean, eps, blur, scatter * np.outer(unit, unit)
+    )
 
 
 def commonest(pixels: Spectra, sample: np.ndarray) -> np.ndarray:

@@ -26,12 +26,6 @@ TILES = [
 ]
 
 
-@pytest.fixture
-def ops(every_mode):
-    with backends.select(every_mode, 1) as chosen:
-        yield chosen
-
-
 def make_tile(ops, dtype, n_pixels, n_bands):
     """Return a tile with every kind of missing value, its decoding, and what it stands for."""
     rng, dtype = np.random.default_rng(n_pixels), np.dtype(dtype)
@@ -240,3 +234,23 @@ def test_offsets_past_two_to_the_31(cupy, monkeypatch):
         norms = cupy.empty(n_pixels, "f4")
         ops.residual_norms(tile, decoding, out, cupy.zeros((1, n_bands), "f4"), norms)
         assert_close(norms[-1].get(), np.linalg.norm(last.astype(float)))
+
+
+@pytest.mark.parametrize(("dtype", "n_pixels", "n_bands"), TILES)
+def test_decode(ops, dtype, n_pixels, n_bands):
+    tile, coding, meaning, _ = make_tile(ops, dtype, n_pixels, n_bands)
+    bands = np.arange(n_bands, dtype="i4")[::-2].copy()
+    out = ops.xp.empty((n_pixels, len(bands)), real_dtype(np.dtype(dtype)))
+    ops.decode(tile, coding, ops.xp.asarray(bands), out)
+    assert_close(to_host(out), meaning[:, bands], tolerance(dtype))
+
+
+@pytest.mark.parametrize(("dtype", "n_pixels", "n_bands"), TILES)
+def test_label_sums(ops, dtype, n_pixels, n_bands):
+    tile, coding, meaning, _ = make_tile(ops, dtype, n_pixels, n_bands)
+    labels = np.random.default_rng(0).choice([-1, 0, 2, 3], n_pixels, p=[0.1, 0.1, 0.7, 0.1])
+    labels = np.where(np.isnan(meaning[:, 0]), -2, labels).astype("i4")
+    rows = np.column_stack([meaning, np.ones(n_pixels)])
+    found = ops.label_sums(tile, coding, ops.xp.asarray(labels), 5)
+    expected = [rows[labels == k].sum(axis=0) for k in range(5)]
+    assert_close(to_host(found), expected, tolerance(dtype))

@@ -55,8 +55,6 @@ def test_importing_loads_nothing_heavy():
 
 
 def test_backends_that_cannot_serve_say_so(cupy):
-    with pytest.raises(gpucube.BackendError, match='"cupy"'):
-        gpucube.PCA(2, backend="cuml").fit(X)
     with pytest.raises(gpucube.BackendError, match=r"array\.get\(\)"):
         gpucube.PCA(2, backend="numpy").fit(cupy.asarray(X))
 

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import scipy.io
+from sklearn.metrics import normalized_mutual_info_score
 
 import gpucube
 from gpucube.cli import main
@@ -192,9 +193,9 @@ def test_info(tmp_path, capsys):
     assert all(part in printed for part in ("30 x 30 x 3", "float32", "9 to 7 nm?[2J", "0-1"))
 
 
-def test_doctor_checks_every_operation_and_notices_a_wrong_one(cupy, capsys, monkeypatch):
+def test_doctor_checks_every_operation_and_notices_a_wrong_one(cuml, capsys, monkeypatch):
     assert run("doctor") == 0
-    assert capsys.readouterr().out.count("agrees with the CPU") == 12
+    assert capsys.readouterr().out.count("agrees with the CPU") == 15 + 3
     wrong = staticmethod(lambda points, problem, out: out.fill(0.25))
     monkeypatch.setattr("gpucube.backends.cupy.backend.CupyBackend.nnls", wrong)
     assert run("doctor") == 1
@@ -254,3 +255,50 @@ def test_many_clusters_and_too_many(tmp_path, capsys):
     assert "--clusters 901 is more than" in capsys.readouterr().err
     assert run(*command, 300) == 0
     assert np.asarray(gpucube.open(tmp_path / "labels.hdr")).max() == 300
+
+
+def images(folder, *names):
+    return [np.asarray(gpucube.open(folder / f"{name}.hdr"))[..., 0] for name in names]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cupy", "cuml"], indirect=True)
+def test_hdbscan_writes_labels_filled_labels_and_scores(tmp_path, backend):
+    cube = CUBE[::2].copy()
+    cube[0, :5] = np.nan
+    np.save(tmp_path / "a.npy", cube)
+    assert run("hdbscan", tmp_path / "a.npy", "--backend", backend, "--out", tmp_path) == 0
+    model = gpucube.HDBSCAN(10, cluster_selection_method="leaf", backend=backend).fit(cube)
+    labels, filled, scores = images(tmp_path, "labels", "labels_filled", "outlier_scores")
+    classes = np.array([*range(1, model.n_clusters_ + 1), np.nan, model.n_clusters_ + 1])
+    assert_close(labels, classes[model.labels_])
+    assert_close(filled, classes[model.predict(cube, fill_noise=True)])
+    assert_close(scores, model.outlier_scores_)
+    found = json.loads((tmp_path / "summary.json").read_text())["clusters"]
+    assert sum(found["sizes"]) + found["noise_pixels"] == sum(found["filled_sizes"]) == 445
+    assert (tmp_path / "report.html").read_text().count("<img") == 5
+
+
+def test_hdbscans_defaults_map_indian_pines(tmp_path):
+    cube, truth = (support.data(f"indian_pines/Indian_pines_{n}.npy") for n in ("corrected", "gt"))
+    assert run("hdbscan", cube, "--out", tmp_path) == 0
+    (filled,), truth = images(tmp_path, "labels_filled"), np.load(truth)
+    sizes = np.unique(filled, return_counts=True)[1]
+    assert 8 <= len(sizes) <= 20
+    assert sizes.max() <= 0.35 * filled.size
+    assert normalized_mutual_info_score(truth[truth > 0], filled[truth > 0].astype(int)) >= 0.40
+
+
+def test_hdbscan_says_what_to_change(tmp_path, capsys):
+    np.save(tmp_path / "a.npy", CUBE)
+    command = "hdbscan", tmp_path / "a.npy", "--out", tmp_path
+    for option, value, advice in [
+        ("--memory-limit", "90kB", "set --max-samples"),
+        ("--min-cluster-size", 2.5, "--min-cluster-size must"),
+        ("--min-samples", 901, "--min-samples 901 is more"),
+        ("--components", "0", "--components takes"),
+        ("--selection", "best", "--selection must"),
+    ]:
+        assert run(*command, option, value) == 1
+        assert advice in capsys.readouterr().err
+    assert run(*command, "--min-cluster-size", 0.9, "--components", "all") == 0
+    assert "lower --min-cluster-size" in " ".join(capsys.readouterr().out.split())

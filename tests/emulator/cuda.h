@@ -50,6 +50,14 @@ template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned gap, HERE
   }
 ATOMIC_ADD(int) ATOMIC_ADD(unsigned) ATOMIC_ADD(unsigned long long)
 #undef ATOMIC_ADD
+#define ATOMIC_MIN(T)                                                             \
+  __attribute__((no_sanitize("thread"), noinline)) inline T atomicMin(T* at, T n) { \
+    const T old = *at;                                                            \
+    *at = n < old ? n : old;                                                      \
+    return old;                                                                   \
+  }
+ATOMIC_MIN(int) ATOMIC_MIN(long long)
+#undef ATOMIC_MIN
 
 // As in CUDA, the other argument wins over NaN.
 template <class T> T min(T a, T b) { return b < a || a != a ? b : a; }
@@ -58,6 +66,7 @@ inline int __popc(unsigned value) { return __builtin_popcount(value); }
 inline int __ffs(int value) { return __builtin_ffs(value); }
 inline double rsqrt(double value) { return 1 / sqrt(value); }
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 inline float __int_as_float(int value) { return __builtin_bit_cast(float, value); }
 
 namespace emu {

@@ -17,9 +17,16 @@ STORED = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", 
 REAL = STORED[-2:]
 SPECIALISATIONS = {
     "assign.cu": {"assign": [(t,) for t in STORED], "distances": [(t,) for t in STORED]},
+    "labelled.cu": {"sum_stretches": [(t,) for t in STORED], "sum_labels": [(REAL[1],)]},
+    "splitting.cu": {name: [(t,) for t in REAL] for name in ("widest_axes", "split_keys")},
+    "neighbours.cu": {
+        "core_distances": [(t, long) for t in REAL for long in (0, 1)],
+        "cheapest_edges": [(t,) for t in REAL],
+    },
     "moments.cu": {"census": [(t,) for t in STORED], "sum_products": [(t,) for t in STORED]},
     "project.cu": {
         "project": [(t, quads) for t in STORED for quads in (1, 2, 3, 4)],
+        "decode": [(t,) for t in STORED],
         "residual_norms": [(t,) for t in STORED],
     },
     "extremes.cu": {
@@ -85,6 +92,7 @@ def offered(holder, prefix=""):
 def test_the_stand_in_offers_only_what_cupy_has():
     members = dict(offered(stand_in))
     members |= dict(offered(type(stand_in.get_default_memory_pool()), "cuda.MemoryPool."))
+    members["minimum.at"] = stand_in.minimum.at
     real = in_real_cupy(["-c", DESCRIBE], list(members))
     assert len(real) > 40
     for name, member in members.items():

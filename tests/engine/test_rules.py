@@ -15,7 +15,7 @@ import gpucube
 from gpucube import Cube
 from gpucube.synthetic import scene
 from tests import support
-from tests.support import assert_close
+from tests.support import LAYOUTS, assert_close
 
 CUBE, ENDMEMBERS, _ = scene(28, 37, 3, 35)
 
@@ -174,14 +174,6 @@ def test_the_files_scale_is_applied(method):
 
 
 COUNTS = (CUBE * 120).astype("u1")
-LAYOUTS = {
-    "bsq": lambda a: np.ascontiguousarray(a.transpose(2, 0, 1)).transpose(1, 2, 0),
-    "bil": lambda a: np.ascontiguousarray(a.transpose(0, 2, 1)).transpose(0, 2, 1),
-    "fortran": np.asfortranarray,
-    "reversed": lambda a: a[::-1, :, ::-1].copy()[::-1, :, ::-1],
-    "strided": lambda a: np.repeat(a, 2, axis=1)[:, ::2],
-    "unaligned": lambda a: np.frombuffer(b"." + a.tobytes(), a.dtype, offset=1).reshape(a.shape),
-}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

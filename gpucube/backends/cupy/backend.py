@@ -6,7 +6,18 @@ from typing import Any
 
 import cupy
 
-from gpucube.backends.cupy import assign, extremes, moments, nnls, project, transfer
+from gpucube.backends.cupy import (
+    assign,
+    extremes,
+    labelled,
+    moments,
+    neighbours,
+    nnls,
+    project,
+    splitting,
+    transfer,
+)
+from gpucube.backends.cupy.launch import WARP
 
 _LARGEST_TILE = 2 << 30
 _TILES_IN_MEMORY = 16
@@ -22,6 +33,8 @@ class CupyBackend:
 
     name = "cupy"
     uses_sketches = False  # a full pass runs at the speed of memory, with no divergence
+    fan_out = WARP
+    library: Any = None
     xp: Any = cupy
     n_workers = 1
 
@@ -65,6 +78,7 @@ class CupyBackend:
     moments_memory = staticmethod(moments.memory)
     moments = staticmethod(moments.moments)
     residual_norms = staticmethod(project.residual_norms)
+    decode = staticmethod(project.decode)
     project = staticmethod(project.project)
     squared_norms = staticmethod(extremes.squared_norms)
     ball_sums = staticmethod(extremes.ball_sums)
@@ -74,3 +88,8 @@ class CupyBackend:
     assign_memory = staticmethod(assign.memory)
     distances = staticmethod(assign.distances)
     assign = staticmethod(assign.assign)
+    label_sums = staticmethod(labelled.label_sums)
+    tree_order = staticmethod(splitting.tree_order)
+    search_memory = staticmethod(neighbours.memory)
+    core_distances = staticmethod(neighbours.core_distances)
+    cheapest_edges = staticmethod(neighbours.cheapest_edges)

@@ -2,8 +2,15 @@
 
 from typing import Any
 
-from gpucube.backends.cupy.launch import BLOCK, blocks_for, launch, tile_arguments
+from gpucube.backends.cupy.launch import BLOCK, WARP, blocks_for, launch, tile_arguments
 from gpucube.backends.protocol import PANEL, Decoding, Tile
+
+
+def decode(tile: Tile, decoding: Decoding, bands: Any, out: Any) -> None:
+    arguments = *tile_arguments(tile, decoding), bands, len(bands), out
+    launch(
+        "project.decode", (tile.values.dtype,), (blocks_for(len(out), BLOCK // WARP),), *arguments
+    )
 
 
 def project(tile: Tile, decoding: Decoding, weights: Any, out: Any) -> None:

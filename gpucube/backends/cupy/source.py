@@ -13,7 +13,7 @@ from gpucube.backends.host import centres, least_squares
 
 _SETTINGS = {
     centres: ("MISSING",),
-    protocol: ("CHUNK", "PANEL"),
+    protocol: ("CHUNK", "PANEL", "SPLIT_SAMPLE"),
     least_squares: (
         "MAX_UNKNOWNS",
         "BLOCK_ROUNDS",

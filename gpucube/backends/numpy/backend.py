@@ -1,5 +1,6 @@
 """The CPU backend's threads and budget, and its table of operations."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,7 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.backends.numpy import assign, extremes, moments, nnls, project, transfer
+from gpucube.backends.numpy import (
+    assign,
+    decode,
+    extremes,
+    labelled,
+    moments,
+    neighbours,
+    nnls,
+    project,
+    splitting,
+    transfer,
+)
+from gpucube.backends.numpy.simd import LANES
+from gpucube.backends.protocol import Edges, Marks, Tree
 
 _SMALLEST_TILE = 1 << 20  # below it, Python's share of the time grows
 _LARGEST_TILE = 8 << 20  # above it, a transposed tile leaves the cache before it is used
@@ -17,11 +31,14 @@ _TILES_TO_SHARE = 32
 class NumpyBackend:
     name = "numpy"
     uses_sketches = True
+    fan_out = LANES
+    library: Any = None
     xp: Any = np
 
     def __init__(self, n_threads: int) -> None:
         self.n_workers = n_threads
-        self._pool = ThreadPoolExecutor(n_threads, "gpucube")
+        self._thread_name = f"gpucube-{id(self)}"
+        self._pool = ThreadPoolExecutor(n_threads, self._thread_name)
 
     def __enter__(self) -> "NumpyBackend":
         return self
@@ -34,7 +51,9 @@ class NumpyBackend:
         return max(min(worthwhile, _LARGEST_TILE) * factor, tables)
 
     def spare_bytes(self) -> int:
-        return 1 << 30
+        import psutil
+
+        return int(psutil.virtual_memory().available) // 2
 
     def run(
         self, job: Callable[[range], Any], runs: list[range], n_workers: int
@@ -58,12 +77,31 @@ class NumpyBackend:
     def owns(self, array: Any) -> bool:
         return isinstance(array, np.ndarray)
 
+    def tree_order(self, points: np.ndarray) -> np.ndarray:
+        return splitting.tree_order(points, self._share)
+
+    def core_distances(self, tree: Tree, queries: np.ndarray, rank: int) -> np.ndarray:
+        return neighbours.core_distances(tree, queries, rank, self._share)
+
+    def cheapest_edges(
+        self, tree: Tree, marks: Marks, queries: Any, edges: Edges, bounds: Any, alone: bool
+    ) -> None:
+        neighbours.cheapest_edges(tree, marks, queries, edges, bounds, alone, self._share)
+
+    def _share(self, job: Callable[[range], Any], runs: list[range]) -> None:
+        """Spread one operation over the threads, unless it is part of a tile's own job."""
+        in_a_tile = threading.current_thread().name.startswith(self._thread_name)
+        deque(self.run(job, runs, 1 if in_a_tile else len(runs)), maxlen=0)
+
     load = staticmethod(transfer.load)
     store = staticmethod(transfer.store)
     census = staticmethod(moments.census)
     moments_memory = staticmethod(moments.memory)
     moments = staticmethod(moments.moments)
     residual_norms = staticmethod(project.residual_norms)
+    decode = staticmethod(decode.decode)
+    label_sums = staticmethod(labelled.label_sums)
+    search_memory = staticmethod(neighbours.memory)
     project = staticmethod(project.project)
     squared_norms = staticmethod(extremes.squared_norms)
     ball_sums = staticmethod(extremes.ball_sums)

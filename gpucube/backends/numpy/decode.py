@@ -6,13 +6,17 @@ import numpy as np
 
 from gpucube.backends.numpy.simd import (
     LANES,
+    bits,
+    compiled,
     convert,
+    element,
     fma,
     inlined,
     load,
     load_first,
     prefetch,
     splat,
+    store,
     where,
 )
 from gpucube.backends.numpy.transfer import read_only
@@ -78,3 +82,20 @@ def scaled(difference: Any, band: int, coding: Any) -> Any:
 @inlined
 def decoded(values: Any, pixel: int, band: int, coding: Any) -> Any:
     return scaled(shifted(values, pixel, band, coding), band, coding)
+
+
+def decode(tile: Tile, decoding: Decoding, bands: np.ndarray, out: np.ndarray) -> None:
+    _decode(*arguments(tile, decoding), bands, scratch(1, len(decoding.gain), out.dtype)[0], out)
+
+
+@compiled
+def _decode(values: Any, valid: Any, coding: Any, bands: Any, row: Any, out: Any) -> None:
+    for pixel in range(len(out)):
+        faults = zero = splat(0, row)
+        for band in range(0, row.size, LANES):
+            vector = decoded(values, pixel, band, coding)
+            store(row, band, vector)
+            faults = fma(vector, zero, faults)  # NaN, unless all are finite
+        present = is_valid(valid, pixel) and not bits(faults != zero)
+        for column in range(bands.size):
+            out[pixel, column] = element(row, element(bands, column)) if present else np.nan

@@ -258,6 +258,22 @@ def lowest_bit(typing: Any, value: Any) -> Any:
     return types.intp(types.intp), generate
 
 
+@intrinsic
+def count_bits(typing: Any, value: Any) -> Any:
+    return types.intp(types.intp), lambda context, builder, signature, args: builder.ctpop(*args)
+
+
+@intrinsic
+def moved_up(typing: Any, vector: Any) -> Any:
+    """Move each value to the next lane, and put 0 in the first."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = _constant([LANES, *range(LANES - 1)])
+        return builder.shuffle_vector(args[0], context.get_constant_null(vector), lanes)
+
+    return vector(vector), generate
+
+
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
     def definition(typing: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -273,6 +289,7 @@ def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
 
 
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+smallest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
@@ -314,11 +331,16 @@ def _define(operation: Any, emit: Callable[[Any, Any, Any], Any], result: Any = 
         return implementation if isinstance(a, Vector) and a == b else None
 
 
+def _equal(builder: Any, a: Any, b: Any) -> Any:
+    is_integer = isinstance(a.type.element, ir.IntType)
+    return (builder.icmp_signed if is_integer else builder.fcmp_ordered)("==", a, b)
+
+
 _define(operator.add, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.or_, ir.IRBuilder.or_)
 _define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), _MASK)
 _define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), _MASK)
-_define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), _MASK)
+_define(operator.eq, _equal, _MASK)
 _define(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), _MASK)

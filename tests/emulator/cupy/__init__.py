@@ -19,6 +19,8 @@ __all__ = [
     "concatenate",
     "cuda",
     "empty",
+    "flatnonzero",
+    "full",
     "get_default_memory_pool",
     "maximum",
     "minimum",
@@ -31,9 +33,24 @@ __all__ = [
 abs, maximum, minimum, where = map(on_numpy, (np.abs, np.maximum, np.minimum, np.where))
 
 
-def sqrt(x, out):
-    out[...] = on_numpy(np.sqrt)(x)
+def _minimum_at(a, indices, b):
+    cuda.get_current_stream()._start()
+    np.minimum.at(*map(on_host, (a, indices, b)))
+
+
+minimum.at = _minimum_at
+
+
+def sqrt(x, out=None):
+    if out is None:
+        return on_numpy(np.sqrt)(x)
+    out[...] = sqrt(x)
     return out
+
+
+def flatnonzero(a):
+    cuda.get_current_stream().synchronize()
+    return on_numpy(np.flatnonzero)(a)
 
 
 def argsort(a, kind=None):
@@ -44,20 +61,26 @@ def concatenate(tup):
     return on_numpy(lambda *parts: np.concatenate(parts))(*tup)
 
 
-def empty(shape, dtype=float):
+def empty(shape, dtype=float, order="C"):
+    if order == "F":
+        return empty(shape[::-1], dtype).transpose()
     if not np.dtype(dtype).isnative:
         raise ValueError("Unsupported dtype")
     return ndarray(memory.empty(shape, dtype))
 
 
-def zeros(shape, dtype=float):
+def full(shape, fill_value, dtype):
     array = empty(shape, dtype)
-    array.fill(0)
+    array.fill(fill_value)
     return array
 
 
-def arange(start):
-    return ndarray(memory.copy_of(np.arange(start)))
+def zeros(shape, dtype=float):
+    return full(shape, 0, dtype)
+
+
+def arange(start, dtype=None):
+    return ndarray(memory.copy_of(np.arange(start, dtype=dtype)))
 
 
 def asarray(a, dtype=None):
@@ -72,6 +95,9 @@ def asarray(a, dtype=None):
 class _MemoryPool:
     def free_bytes(self):
         return 0
+
+    def free_all_blocks(self):
+        pass
 
     def used_bytes(self):
         return memory.usage.now

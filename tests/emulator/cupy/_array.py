@@ -62,7 +62,7 @@ class ndarray:
         property(operator.attrgetter(f"_values.{name}"))
         for name in ("shape", "strides", "ndim", "size", "dtype", "itemsize", "nbytes")
     )
-    sum, max, argmax = map(_reduction, ("sum", "max", "argmax"))
+    sum, min, max, argmax = map(_reduction, ("sum", "min", "max", "argmax"))
 
     @property
     def flags(self):
@@ -81,6 +81,9 @@ class ndarray:
     def __bool__(self):
         return bool(self.get())
 
+    def __float__(self):
+        return float(self.get())
+
     def __getitem__(self, key):
         return on_numpy(lambda values: values[_index(key)])(self)
 
@@ -95,6 +98,12 @@ class ndarray:
 
     def transpose(self, *axes):
         return ndarray(self._values.transpose(*axes))
+
+    def take(self, indices, axis=None):
+        return on_numpy(np.take)(self, indices, axis=axis)
+
+    def clip(self, min, max):
+        return on_numpy(np.clip)(self, min, max)
 
     def astype(self, dtype, copy=True):
         return on_numpy(lambda values: values.astype(dtype, copy=copy))(self)

@@ -18,10 +18,23 @@ __all__ = [
     "Event",
     "Stream",
     "alloc_pinned_memory",
+    "get_allocator",
     "get_current_stream",
     "get_elapsed_time",
     "runtime",
+    "set_allocator",
 ]
+
+_allocators = ["the pool"]
+
+
+def get_allocator():
+    return _allocators[-1]
+
+
+def set_allocator(allocator=None):
+    _allocators.append(allocator)
+
 
 runtime = types.SimpleNamespace(
     getDevice=lambda: 0,

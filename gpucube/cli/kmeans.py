@@ -1,18 +1,16 @@
 """k-means from the command line: a classification image and the clusters' mean spectra."""
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpucube.cli import figures
+from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_classes
 from gpucube.cli.job import Job, Stage
-from gpucube.cli.report import Section
 from gpucube.cluster.kmeans import KMeans
+from gpucube.colours import palette
 from gpucube.cube import Cube
 from gpucube.engine.pixels import Spectra
-from gpucube.io import output
 
 _FILES = ("labels.hdr", "clusters.csv")
 _SMALL = 20_000_000  # values; one start misses a rare class more often than not
@@ -33,8 +31,8 @@ def _cluster(job: Job, pixels: Spectra) -> None:
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         model.fit(pixels)
-    names, colours = [f"cluster {k + 1}" for k in range(count)], figures.palette(count)
-    classes = _write_classes(job.folder / _FILES[0], cube, model.labels_, names, colours)
+    names, colours = cluster_names(count), palette(count)
+    classes = write_classes(job.folder / _FILES[0], cube, model.labels_, names, colours)
     sizes = np.bincount(classes.ravel(), minlength=count + 1)[1:].tolist()
     job.write_spectra(_FILES[1], model.cluster_centers_, names)
     job.summary["clusters"] = {
@@ -49,43 +47,11 @@ def _cluster(job: Job, pixels: Spectra) -> None:
     job.facts["Clusters"] = f"{count}{empty} (the best run of {restarts}{unfinished})"
     job.left_out(model)
 
-    largest = np.sort(np.argsort(sizes)[::-1][: figures.MOST_PANELS])
-    legend = [f"{names[k]} ({sizes[k]:,} pixels)" for k in largest]
     kind = "shape, at unit length" if settings["metric"] == "cosine" else "spectrum"
-    some = f" The largest {len(largest)} are shown." if len(largest) < count else ""
-    place = " This is the volume's middle slice." if cube.ndim > 3 else ""
     job.sections += [
-        Section(
-            "Clusters",
-            f"Each pixel in the colour of its cluster, and no-data in black.{place}",
-            lambda: figures.classes(classes, colours),
-        ),
-        Section(
-            "Mean spectra",
-            f"Each cluster's mean {kind}.{some}",
-            lambda: figures.spectra(
-                model.cluster_centers_[largest], legend, cube, colours[largest]
-            ),
-        ),
+        picture("Clusters", "Each pixel in the colour of its cluster", classes, colours),
+        mean_spectra(model.cluster_centers_, sizes, cube, kind),
     ]
 
 
 STAGE = Stage(_FILES, _cluster)
-
-
-def _write_classes(
-    path: Path, cube: Cube, labels: np.ndarray, names: list[str], colours: np.ndarray
-) -> np.ndarray:
-    """ENVI numbers its classes from 1, and keeps 0 for pixels that have none."""
-    entries = {
-        "band names": ["cluster"],
-        "file type": "ENVI Classification",
-        "data ignore value": 0,
-        "classes": len(names) + 1,
-        "class names": ["Unclassified", *names],
-        "class lookup": [0, 0, 0, *np.rint(colours * 255).astype(int).ravel().tolist()],
-    }
-    dtype = np.min_scalar_type(len(names))
-    with output.create(path, cube, entries, dtype, overwrite=False) as image:
-        np.add(labels, 1, out=image[..., 0], where=labels >= 0, casting="unsafe")
-    return image[..., 0]

@@ -1,0 +1,97 @@
+"""HDBSCAN from the command line: maps with and without noise, outlier scores and mean spectra."""
+
+from typing import Any
+
+import numpy as np
+
+from gpucube import io
+from gpucube.cli import figures
+from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_classes
+from gpucube.cli.job import Job, Stage
+from gpucube.cli.report import Section
+from gpucube.cluster.hdbscan import HDBSCAN
+from gpucube.colours import NOISE_COLOUR, palette
+from gpucube.engine.pixels import Spectra
+from gpucube.errors import InputError
+from gpucube.io import output
+
+_LABELS, _FILLED, _SCORES, _MEANS = _FILES = (
+    "labels.hdr",
+    "labels_filled.hdr",
+    "outlier_scores.hdr",
+    "clusters.csv",
+)
+_USUAL_SHARE, _LEAST_SIZE = 0.01, 10
+
+
+def _model(settings: dict[str, Any]) -> HDBSCAN:
+    size, components = settings["min_cluster_size"], settings["components"]
+    if not (components.isdecimal() and int(components)) and components not in ("auto", "all"):
+        raise InputError(f"--components takes a count, all or auto, not {components!r}.")
+    return HDBSCAN(
+        _USUAL_SHARE if size is None else int(size) if size.is_integer() else size,
+        settings["min_samples"],
+        cluster_selection_method=settings["selection"],
+        cluster_selection_epsilon=settings["epsilon"],
+        n_components={"auto": "auto", "all": None}[components]
+        if components.isalpha()
+        else int(components),
+        max_samples=settings["max_samples"],
+        random_state=settings["seed"],
+    )
+
+
+def _cluster(job: Job, pixels: Spectra) -> None:
+    cube, model = job.cube, _model(job.settings)
+    with job.timed("clusters"):
+        n_valid = cube.n_pixels - model.fit(pixels).n_excluded_
+        if job.settings["min_cluster_size"] is None and _USUAL_SHARE * n_valid < _LEAST_SIZE:
+            model.reselect(pixels, min_cluster_size=_LEAST_SIZE)
+    count = model.n_clusters_
+    names, colours = [*cluster_names(count), "noise"], np.vstack([palette(count), NOISE_COLOUR])
+    classes = write_classes(job.folder / _LABELS, cube, model.labels_, names, colours)
+    with job.timed("filling"):
+        labels = model.predict(pixels, fill_noise=True)
+    filled = write_classes(job.folder / _FILLED, cube, labels, names, colours)
+    scores, entries = model.outlier_scores_, {"band names": ["outlier score"]}
+    with output.create(job.folder / _SCORES, cube, entries, scores.dtype, False) as image:
+        image[..., 0] = scores
+    job.write_spectra(_MEANS, model.cluster_centers_, names[:-1])
+
+    sizes, filled_sizes = (
+        np.bincount(c.ravel(), minlength=count + 2)[1:] for c in (classes, filled)
+    )
+    job.summary["clusters"] = {
+        "sizes": sizes[:-1].tolist(),
+        "filled_sizes": filled_sizes[:-1].tolist(),
+        "noise_pixels": int(sizes[-1]),
+        "noise_class": count + 1,
+        "min_cluster_size": model.min_cluster_size,
+        "components": model.n_components_,
+        "fitted_pixels": model.n_samples_,
+    }
+    hint = "none, since the pixels do not part: try a lower --min-cluster-size"
+    job.facts["Clusters"] = str(count or hint)
+    job.facts["Noise"] = f"{sizes[-1]:,} pixels ({sizes[-1] / n_valid:.0%})"
+    job.left_out(model)
+    job.sections += [
+        picture("Clusters", "Each cluster in its colour, noise in light grey", classes, colours),
+        picture("Filled", "Noise in the colour of the nearest cluster", filled, colours),
+        *(
+            [mean_spectra(model.cluster_centers_, sizes[:-1].tolist(), cube, "spectrum")]
+            * (count > 0)
+        ),
+        Section(
+            "Outlier scores",
+            "From 0 at the densest point of a pixel's branch, to 1 far from it.",
+            lambda: figures.maps(io.open(job.folder / _SCORES), "magma", least_top=1),
+        ),
+        Section(
+            "Condensed tree",
+            "As the distance falls, clusters shed pixels and split. The chosen ones are in colour.",
+            lambda: figures.condensed_tree(model),
+        ),
+    ]
+
+
+STAGE = Stage(_FILES, _cluster)

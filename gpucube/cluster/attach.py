@@ -1,0 +1,109 @@
+"""Finds where new pixels would join a fitted HDBSCAN tree."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpucube.backends.host.centres import MISSING
+from gpucube.backends.protocol import Array, Backend, Edges, Marks, Memory, Tile, Tree
+from gpucube.cluster.selection import NOISE, Selection
+from gpucube.cluster.tree import build_tree, without_groups
+from gpucube.engine.steps import Mapping
+
+
+@dataclass(frozen=True)
+class Index:
+    """The fitted points, ready for searches."""
+
+    tree: Tree
+    plain: Marks
+    cores: Marks
+    min_samples: int
+
+    @classmethod
+    def of(cls, backend: Backend, points: Array, cores: Array, min_samples: int) -> "Index":
+        points, cores = backend.xp.asarray(points), backend.xp.asarray(cores)
+        marks = without_groups(backend, cores * 0), without_groups(backend, cores)
+        return cls(build_tree(backend, points), *marks, min_samples)
+
+    def attach(self, backend: Backend, queries: Array) -> tuple[Array, Array]:
+        """Each query's anchor and reach. A copy of a fitted point is that point."""
+        xp, tiny = backend.xp, np.finfo(queries.dtype).tiny
+        reach = xp.zeros(len(queries), queries.dtype)
+        anchors = self.nearest(backend, self.plain, queries, reach.copy(), tiny)
+        new = xp.flatnonzero(anchors < 0)
+        queries, costs = queries.take(new, axis=0), reach[new]
+        if self.min_samples > 1:  # the query itself is one of them
+            costs = backend.core_distances(self.tree, queries, self.min_samples - 1)
+        # One that is too far away to measure finds no partner, and its cost is infinite.
+        anchors[new] = xp.maximum(self.nearest(backend, self.cores, queries, costs, np.inf), 0)
+        reach[new] = costs
+        return anchors, reach
+
+    def nearest(
+        self, backend: Backend, marks: Marks, queries: Array, costs: Array, bound: Any
+    ) -> Array:
+        xp, count = backend.xp, len(queries)
+        edges = Edges(xp.arange(count, dtype=np.int32), costs, xp.full(count, -1, np.int32))
+        bounds = xp.full(count, bound, costs.dtype)
+        backend.cheapest_edges(self.tree, marks, queries, edges, bounds, alone=True)
+        return edges.partners
+
+
+@dataclass(frozen=True)
+class _Search(Mapping):
+    embed: Mapping
+    index: Index
+
+    def memory(self, backend: Backend) -> Memory:
+        real = self.index.tree.leaves.dtype
+        own = Memory(100 + 3 * 8 * self.embed.width)
+        return own.plus(backend.search_memory(self.index.min_samples, real))
+
+    def queries(self, backend: Backend, tile: Tile) -> tuple[Array, Array]:
+        """The rows and the coordinates of the tile's valid pixels, with like ones together."""
+        xp, real = backend.xp, self.embed.decoding.gain.dtype  # type: ignore[attr-defined]
+        points = self.embed.new(backend, tile, real)
+        rows = xp.flatnonzero(points[:, 0] == points[:, 0])
+        largest = float(np.finfo(self.index.tree.leaves.dtype).max)
+        points = points.take(rows, axis=0).clip(-largest, largest)
+        points = points.astype(self.index.tree.leaves.dtype, copy=False)
+        order = backend.tree_order(points)
+        return rows[order], points.take(order, axis=0)
+
+
+@dataclass(frozen=True)
+class Attachment(_Search):
+    """Each pixel's anchor, or -1, and its reach."""
+
+    label = "Placing the other pixels"
+    width = 2
+    dtype = np.dtype(np.float64)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        rows, queries = self.queries(backend, tile)
+        out[:, 0], out[:, 1] = -1, 0
+        out[rows, 0], out[rows, 1] = self.index.attach(backend, queries)
+
+
+@dataclass(frozen=True)
+class Prediction(_Search):
+    label = "Labelling"
+    width = 1
+    dtype = np.dtype(np.int32)
+    selection: Selection
+    members: Marks | None  # to fill noise: floors that are infinite for points in no cluster
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        xp, (rows, queries) = backend.xp, self.queries(backend, tile)
+        labels = self.selection.label(xp, *self.index.attach(backend, queries))
+        if self.members is not None:
+            noise = xp.flatnonzero(labels == NOISE)
+            zeros = xp.zeros(len(noise), queries.dtype)
+            found = self.index.nearest(
+                backend, self.members, queries.take(noise, axis=0), zeros.copy(), np.inf
+            )
+            labels[noise] = xp.maximum(self.selection.label(xp, found, zeros), NOISE)
+        out.fill(MISSING)
+        out[rows, 0] = labels

@@ -1,0 +1,60 @@
+"""The coordinates in which HDBSCAN measures. A pixel's do not depend on the pixels' order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucube.backends.protocol import shift_dtype
+from gpucube.cluster.space import Space
+from gpucube.engine.bands import choose_bands, widened
+from gpucube.engine.estimator import check_enough
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.steps import Decoded, Mapping, Projection
+from gpucube.engine.summation import moments_of
+
+USUAL_COMPONENTS = 16
+_KEPT_BITS = 24  # of the mean and the axes: the bits beyond follow the order of summation
+
+
+@dataclass(frozen=True)
+class Embedding:
+    space: Space
+    axes: np.ndarray | None  # (bands, components); None for the good bands as they are
+    real: np.dtype
+
+    @classmethod
+    def of(cls, pixels: Spectra, n_components: int | str | None) -> "Embedding":
+        cube, real = pixels.cube, shift_dtype(pixels.dtype)
+        good = choose_bands(pixels, cube.good_bands)
+        space = Space.of(pixels, good, normalise=False)
+        if n_components is None or (n_components == "auto" and good.sum() <= USUAL_COMPONENTS):
+            # Stored values are only multiplied by a power of two, so equal distances stay equal.
+            scale = float(np.abs(cube.scale[good]).max()) or 1.0
+            unit = scale * 2.0 ** np.round(np.log2(space.unit / scale))
+            return cls(Space(good, cube.offset, float(unit), False), None, real)
+        moments = moments_of(pixels.in_float64())
+        count = USUAL_COMPONENTS if n_components == "auto" else int(n_components)
+        if n_components == "auto":
+            count = min(count, moments.count)
+        check_enough("n_components", count, moments)
+        variances, axes = moments.axes(count)
+        axes[variances <= moments.rounding(axes)] = 0
+        fractions, exponents = np.frexp(widened(moments.mean, good, 0.0))
+        mean = np.ldexp(_rounded(fractions), exponents)
+        return cls(Space(good, mean, space.unit, False), _rounded(widened(axes, good, 0.0).T), real)
+
+    @property
+    def width(self) -> int:
+        return int(self.space.good_bands.sum()) if self.axes is None else self.axes.shape[1]
+
+    def applied_to(self, pixels: Spectra) -> tuple[Spectra, Mapping]:
+        """The pixels in enough precision, and the step that places them."""
+        pixels = pixels.in_float64() if self.real == np.float64 else pixels
+        decoding = self.space.decoding(pixels)
+        if self.axes is None:
+            return pixels, Decoded.of(decoding, self.space.good_bands)
+        return pixels, Projection.of(decoding, self.axes)
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    return np.ldexp(np.rint(np.ldexp(values, _KEPT_BITS)), -_KEPT_BITS)
