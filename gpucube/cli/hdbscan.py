@@ -22,6 +22,7 @@ _LABELS, _FILLED, _SCORES, _MEANS = _FILES = (
     "clusters.csv",
 )
 _USUAL_SHARE, _LEAST_SIZE = 0.01, 10
+_MUCH_NOISE = 0.75
 
 
 def _model(settings: dict[str, Any]) -> HDBSCAN:
@@ -70,21 +71,39 @@ def _cluster(job: Job, pixels: Spectra) -> None:
         "components": model.n_components_,
         "fitted_pixels": model.n_samples_,
     }
-    hint = "none, since the pixels do not part: try a lower --min-cluster-size"
-    job.facts["Clusters"] = str(count or hint)
-    job.facts["Noise"] = f"{sizes[-1]:,} pixels ({sizes[-1] / n_valid:.0%})"
+    noise, hint = sizes[-1] / n_valid, "a lower --min-cluster-size or --min-samples may find more"
+    job.facts["Clusters"] = f"{count}: {hint}" if noise > _MUCH_NOISE else str(count)
+    job.facts["Noise"] = f"{sizes[-1]:,} pixels ({noise:.0%})"
     job.left_out(model)
+    job.suspect_fill(_odd_pixels(model), model.good_bands_, "a cluster or an outlier")
+    _illustrate(job, model, classes, filled, colours)
+
+
+STAGE = Stage(_FILES, _cluster)
+
+
+def _odd_pixels(model: HDBSCAN) -> Any:
+    """Where a fill value would show: the farthest outlier, and the core of each large cluster."""
+    cores = (
+        np.argmax((model.labels_ == k) & (model.probabilities_ == 1))
+        for k in range(min(model.n_clusters_, figures.MOST_PANELS))
+    )
+    places = [np.nanargmax(model.outlier_scores_), *cores]
+    return np.transpose(np.unravel_index(places, model.labels_.shape)).tolist()
+
+
+def _illustrate(job: Job, model: HDBSCAN, classes: Any, filled: Any, colours: Any) -> None:
+    if sizes := job.summary["clusters"]["sizes"]:
+        job.sections += [
+            picture("Clusters", "Each in its colour, noise in light grey", classes, colours),
+            picture("Filled", "Noise in the colour of the nearest cluster", filled, colours),
+            mean_spectra(model.cluster_centers_, sizes, job.cube, "spectrum"),
+        ]
     job.sections += [
-        picture("Clusters", "Each cluster in its colour, noise in light grey", classes, colours),
-        picture("Filled", "Noise in the colour of the nearest cluster", filled, colours),
-        *(
-            [mean_spectra(model.cluster_centers_, sizes[:-1].tolist(), cube, "spectrum")]
-            * (count > 0)
-        ),
         Section(
             "Outlier scores",
             "From 0 at the densest point of a pixel's branch, to 1 far from it.",
-            lambda: figures.maps(io.open(job.folder / _SCORES), "magma", least_top=1),
+            lambda: figures.maps(io.open(job.folder / _SCORES), least_top=1),
         ),
         Section(
             "Condensed tree",
@@ -92,6 +111,3 @@ def _cluster(job: Job, pixels: Spectra) -> None:
             lambda: figures.condensed_tree(model),
         ),
     ]
-
-
-STAGE = Stage(_FILES, _cluster)

@@ -6,7 +6,7 @@ import math
 import platform
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -49,6 +49,17 @@ class Job:
             self.summary["left_out"] = {"bands": bands, "nodata_pixels": model.n_excluded_, **more}
             self.facts["Bands left out"] = spans(bands)
             self.facts["No-data pixels"] = f"{model.n_excluded_:,}"
+
+    def suspect_fill(self, places: Iterable[Any], good_bands: np.ndarray, what: str) -> None:
+        """Point out a pixel that holds one value in every band: likely a fill, not a material."""
+        cube, self.summary["suspected_nodata"] = Cube(self.cube, scale=1, offset=0), None
+        for place in places:
+            stored = np.asarray(cube[tuple(place)], np.float64)[good_bands]
+            if len(stored) > 2 and (stored == stored[0]).all():
+                fill = self.summary["suspected_nodata"] = float(stored[0])
+                advice = f"if that means no data, run again with --nodata {fill:.9g}"
+                self.facts["Warning"] = f"{what} holds {fill:g} in every band: {advice}"
+                return
 
     def write_spectra(self, name: str, spectra: np.ndarray, names: Sequence[str]) -> None:
         """Write a table of one row for each band."""

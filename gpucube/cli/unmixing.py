@@ -41,14 +41,13 @@ STAGE = Stage(_FILES, _unmix)
 
 def _record(job: Job, pca: PCA, vca: VCA, rank: int) -> None:
     corners = np.transpose(np.unravel_index(vca.indices_, job.cube.shape[:-1])).tolist()
-    shares, fill = pca.explained_variance_ratio_, _flat_value(job.cube, corners, vca.good_bands_)
+    shares = pca.explained_variance_ratio_
     job.summary |= {
         "estimated_rank": rank,
         "n_endmembers": vca.n_endmembers_,
         "snr_db": finite(vca.snr_),
         "endmember_pixels": corners,
         "explained_variance_ratio": shares.tolist(),
-        "suspected_nodata": fill,
     }
     source = "as asked" if job.settings["endmembers"] else "estimated"
     if rank != vca.n_endmembers_:
@@ -61,18 +60,7 @@ def _record(job: Job, pca: PCA, vca: VCA, rank: int) -> None:
     job.left_out(vca, dead_or_spiked_pixels=vca.n_screened_)
     if vca.n_screened_:
         job.facts["Dead or spiked"] = f"{vca.n_screened_:,} pixels, kept from being endmembers"
-    if fill is not None:
-        advice = f"if that means no data, run again with --nodata {fill:.9g}"
-        job.facts["Warning"] = f"an endmember's pixel holds {fill:g} in every band: {advice}"
-
-
-def _flat_value(cube: Cube, corners: list[list[int]], good_bands: np.ndarray) -> float | None:
-    """An endmember's pixel that holds one value in every band is likely a fill, not a material."""
-    for pixel in corners:
-        stored = np.asarray(Cube(cube, scale=1, offset=0)[tuple(pixel)], np.float64)[good_bands]
-        if len(stored) > 2 and (stored == stored[0]).all():
-            return float(stored[0])
-    return None
+    job.suspect_fill(corners, vca.good_bands_, "an endmember's pixel")
 
 
 def _illustrate(

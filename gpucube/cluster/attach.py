@@ -20,18 +20,23 @@ class Index:
     plain: Marks
     cores: Marks
     min_samples: int
+    rounding: tuple[float, float]  # a query q is known to within sqrt(a |q|² + b)
 
     @classmethod
-    def of(cls, backend: Backend, points: Array, cores: Array, min_samples: int) -> "Index":
+    def of(
+        cls, backend: Backend, points: Array, cores: Array, min_samples: int, rounding: Any
+    ) -> "Index":
         points, cores = backend.xp.asarray(points), backend.xp.asarray(cores)
         marks = without_groups(backend, cores * 0), without_groups(backend, cores)
-        return cls(build_tree(backend, points), *marks, min_samples)
+        return cls(build_tree(backend, points), *marks, min_samples, rounding)
 
     def attach(self, backend: Backend, queries: Array) -> tuple[Array, Array]:
-        """Each query's anchor and reach. A copy of a fitted point is that point."""
-        xp, tiny = backend.xp, np.finfo(queries.dtype).tiny
+        """Each query's anchor and reach. A fitted point, up to rounding, is its own anchor."""
+        xp, (relative, absolute) = backend.xp, self.rounding
         reach = xp.zeros(len(queries), queries.dtype)
-        anchors = self.nearest(backend, self.plain, queries, reach.copy(), tiny)
+        with np.errstate(over="ignore"):
+            blur = backend.squared_norms(queries) * relative + absolute
+        anchors = self.nearest(backend, self.plain, queries, reach.copy(), blur)
         new = xp.flatnonzero(anchors < 0)
         queries, costs = queries.take(new, axis=0), reach[new]
         if self.min_samples > 1:  # the query itself is one of them
@@ -46,7 +51,8 @@ class Index:
     ) -> Array:
         xp, count = backend.xp, len(queries)
         edges = Edges(xp.arange(count, dtype=np.int32), costs, xp.full(count, -1, np.int32))
-        bounds = xp.full(count, bound, costs.dtype)
+        bounds = xp.empty(count, costs.dtype)
+        bounds[...] = bound
         backend.cheapest_edges(self.tree, marks, queries, edges, bounds, alone=True)
         return edges.partners
 
@@ -61,8 +67,11 @@ class _Search(Mapping):
         own = Memory(100 + 3 * 8 * self.embed.width)
         return own.plus(backend.search_memory(self.index.min_samples, real))
 
-    def queries(self, backend: Backend, tile: Tile) -> tuple[Array, Array]:
-        """The rows and the coordinates of the tile's valid pixels, with like ones together."""
+    def queries(self, backend: Backend, tile: Tile) -> tuple[Array, Array, Array]:
+        """The tile's valid rows, which query stands for each, and the queries.
+
+        Like pixels come together, and copies that do share one query.
+        """
         xp, real = backend.xp, self.embed.decoding.gain.dtype  # type: ignore[attr-defined]
         points = self.embed.new(backend, tile, real)
         rows = xp.flatnonzero(points[:, 0] == points[:, 0])
@@ -70,7 +79,10 @@ class _Search(Mapping):
         points = points.take(rows, axis=0).clip(-largest, largest)
         points = points.astype(self.index.tree.leaves.dtype, copy=False)
         order = backend.tree_order(points)
-        return rows[order], points.take(order, axis=0)
+        points, differs = points.take(order, axis=0), xp.full(len(order), True, bool)
+        with np.errstate(over="ignore"):
+            differs[1:] = backend.squared_norms(points[1:] - points[:-1]) != 0
+        return rows[order], differs.cumsum() - 1, points.take(xp.flatnonzero(differs), axis=0)
 
 
 @dataclass(frozen=True)
@@ -82,9 +94,9 @@ class Attachment(_Search):
     dtype = np.dtype(np.float64)
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        rows, queries = self.queries(backend, tile)
+        rows, which, queries = self.queries(backend, tile)
         out[:, 0], out[:, 1] = -1, 0
-        out[rows, 0], out[rows, 1] = self.index.attach(backend, queries)
+        out[rows, 0], out[rows, 1] = (part[which] for part in self.index.attach(backend, queries))
 
 
 @dataclass(frozen=True)
@@ -96,7 +108,7 @@ class Prediction(_Search):
     members: Marks | None  # to fill noise: floors that are infinite for points in no cluster
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        xp, (rows, queries) = backend.xp, self.queries(backend, tile)
+        xp, (rows, which, queries) = backend.xp, self.queries(backend, tile)
         labels = self.selection.label(xp, *self.index.attach(backend, queries))
         if self.members is not None:
             noise = xp.flatnonzero(labels == NOISE)
@@ -106,4 +118,4 @@ class Prediction(_Search):
             )
             labels[noise] = xp.maximum(self.selection.label(xp, found, zeros), NOISE)
         out.fill(MISSING)
-        out[rows, 0] = labels
+        out[rows, 0] = labels[which]

@@ -25,6 +25,8 @@ def spanning_tree(backend: Backend, tree: Tree, points: Array, cores: Array) -> 
         taken, renamed, sizes = join_groups(to_host(groups[offers[1]]), sizes)
         taken = xp.asarray(taken)
         found.append([column[taken] for column in offers])
+        starts, _, costs = found[-1]
+        edges.costs[starts[costs == 0]] = np.inf  # a copy leaves all further searching to its twin
         groups[...] = xp.asarray(renamed)[groups]
         # An edge that still leads out is still the cheapest. One that does not leaves a floor.
         partners[...] = xp.where(groups[partners] == groups, -1, partners)
@@ -38,7 +40,8 @@ def _least_costs(backend: Backend, edges: Edges, n_groups: int) -> tuple[Array, 
     holders = xp.flatnonzero(edges.partners >= 0)
     groups, costs = edges.groups[holders], edges.costs[holders]
     least, leaders = xp.full(n_groups, np.inf, costs.dtype), xp.zeros(n_groups, np.int32)
-    xp.minimum.at(least, groups, costs)
+    bits = f"u{costs.itemsize}"  # they sort as the costs do; CuPy would round float64 to float32
+    xp.minimum.at(least.view(bits), groups, costs.view(bits))
     best = xp.flatnonzero(costs == least[groups])
     leaders[groups[best]] = holders[best]
     return least, leaders

@@ -117,13 +117,14 @@ class Hierarchy:
                 f"The model's {len(self.points)} points do not fit in memory: raise memory_limit, "
                 "or fit it with a lower max_samples."
             )
-        return Index.of(pixels.backend, self.points, self.cores, self.min_samples)
+        rounding = self.embedding.rounding(pixels.real)
+        return Index.of(pixels.backend, self.points, self.cores, self.min_samples, rounding)
 
     def attach_all(self, pixels: Spectra) -> tuple[np.ndarray, np.ndarray]:
         """Every pixel's anchor and reach, in the pixels' order."""
         anchors, reach = np.empty(pixels.count, np.int32), np.empty(pixels.count, self.cores.dtype)
-        pixels, embed = self.embedding.applied_to(pixels)
-        with closing(pixels.each(Attachment(embed, self.index(pixels)))) as tiles:
+        index, (pixels, embed) = self.index(pixels), self.embedding.applied_to(pixels)
+        with closing(pixels.each(Attachment(embed, index))) as tiles:
             for rows, found in tiles:
                 anchors[rows], reach[rows] = to_host(found).T
         return anchors, reach

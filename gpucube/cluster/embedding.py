@@ -6,13 +6,15 @@ import numpy as np
 
 from gpucube.backends.protocol import shift_dtype
 from gpucube.cluster.space import Space
-from gpucube.engine.bands import choose_bands, widened
+from gpucube.engine.bands import choose_bands, overflow, widened
 from gpucube.engine.estimator import check_enough
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Decoded, Mapping, Projection
 from gpucube.engine.summation import moments_of
 
 USUAL_COMPONENTS = 16
+_LEAST_DETAIL = 1e-3  # of the usual size, which rounding must leave visible
+_OFFSET_SPREADS = 4.1
 _KEPT_BITS = 24  # of the mean and the axes: the bits beyond follow the order of summation
 
 
@@ -38,14 +40,25 @@ class Embedding:
             count = min(count, moments.count)
         check_enough("n_components", count, moments)
         variances, axes = moments.axes(count)
-        axes[variances <= moments.rounding(axes)] = 0
-        fractions, exponents = np.frexp(widened(moments.mean, good, 0.0))
+        is_null = variances <= moments.rounding(axes)
+        if is_null.any() and moments.rounding() > (_LEAST_DETAIL * space.unit) ** 2:
+            raise overflow()
+        axes[is_null] = 0
+        # Only a true offset is removed: a mean that outliers make would round the others away.
+        is_offset = moments.mean**2 > _OFFSET_SPREADS**2 * moments.variances
+        fractions, exponents = np.frexp(widened(moments.mean * is_offset, good, 0.0))
         mean = np.ldexp(_rounded(fractions), exponents)
         return cls(Space(good, mean, space.unit, False), _rounded(widened(axes, good, 0.0).T), real)
 
     @property
     def width(self) -> int:
         return int(self.space.good_bands.sum()) if self.axes is None else self.axes.shape[1]
+
+    def rounding(self, real: np.dtype) -> tuple[float, float]:
+        """`Index.rounding`, for pixels in this precision."""
+        relative = (4 * max(float(np.finfo(kind).eps) for kind in (real, self.real))) ** 2
+        origin = self.space.origin[self.space.good_bands] / self.space.unit
+        return relative, max(relative * float(origin @ origin), float(np.finfo(self.real).tiny))
 
     def applied_to(self, pixels: Spectra) -> tuple[Spectra, Mapping]:
         """The pixels in enough precision, and the step that places them."""

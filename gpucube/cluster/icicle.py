@@ -39,7 +39,7 @@ def draw(tree: Any, exit_clusters: np.ndarray, exit_distances: np.ndarray, ax: A
     ax.spines[["top", "right", "bottom"]].set_visible(False)
     for k in shown:
         if 0 <= labels[k] < _MOST_NAMES and (k == 0 or labels[parents[k]] < 0):
-            ax.text(middles[k], births[k], labels[k], ha="center", va="bottom", fontsize="small")
+            ax.text(middles[k], deaths[k] / 1.01, labels[k], ha="center", va="top", size="small")
     return ax
 
 

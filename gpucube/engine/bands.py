@@ -97,7 +97,7 @@ def no_valid_pixel() -> InputError:
 
 def overflow() -> InputError:
     return InputError(
-        "Some values are so much larger than the rest that their squares overflow: "
+        "Some values are so much larger than the rest that they swamp them: "
         "if they are fill values, name them with nodata."
     )
 

@@ -211,9 +211,10 @@ def test_a_small_target_shows_in_a_large_map():
     assert (drawn.shape, drawn[333 // 4, 101 // 3], drawn.sum()) == ((176, 150), 0.9, 0.9)
 
 
-def test_an_undeclared_fill_value_is_pointed_out(tmp_path, capsys):
+@pytest.mark.parametrize("command", ["analyze", "hdbscan"])
+def test_an_undeclared_fill_value_is_pointed_out(tmp_path, capsys, command):
     np.save(tmp_path / "a.npy", np.pad(CUBE, ((2, 0), (0, 0), (0, 0)), constant_values=-9999))
-    assert run("analyze", tmp_path / "a.npy", "--out", tmp_path) == 0
+    assert run(command, tmp_path / "a.npy", "--out", tmp_path) == 0
     assert "--nodata -9999" in capsys.readouterr().out
 
 

@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import gpucube
 from gpucube import HDBSCAN
+from gpucube.backends.numpy.backend import NumpyBackend
 from gpucube.synthetic import scene
 from tests import support
 from tests.cluster import reference
@@ -145,6 +146,22 @@ def test_a_million_duplicates_finish(backend):
     assert np.array_equal(model.predict(points, fill_noise=True) == 0, model.labels_ == 0)
 
 
+def test_copies_do_not_repeat_each_others_searches(monkeypatch):
+    search, n_searches = NumpyBackend.cheapest_edges, []
+
+    def counted(self, tree, marks, queries, edges, bounds, alone):
+        n_searches.append(np.sum((edges.partners < 0) & (edges.costs < bounds[edges.groups])))
+        search(self, tree, marks, queries, edges, bounds, alone)
+
+    monkeypatch.setattr(NumpyBackend, "cheapest_edges", counted)
+    model = HDBSCAN(50, 10).fit(np.eye(16)[np.random.default_rng(0).integers(16, size=20_000)])
+    assert model.spanning_tree_weight_ == pytest.approx(15 * 2**0.5)
+    assert sum(n_searches[1:]) < 5000
+    n_searches.clear()
+    assert (model.predict(np.zeros((20_000, 16))) >= 0).all()
+    assert sum(n_searches) < 100
+
+
 def test_a_share_is_of_the_valid_pixels():
     points = np.vstack([blobs(400, spread=2), np.full((600, 3), np.nan)])
     model = HDBSCAN(0.03, max_cluster_size=0.2).fit(points)
@@ -233,6 +250,24 @@ def test_a_new_pixel_joins_where_its_cheapest_edge_leads(backend):
         assert label in [k if k >= 0 and row.min() < births[k] else -1 for k in options]
     assert np.array_equal(model.predict(points), model.labels_)
     assert model.predict([[1e3, 0], [1e200, 0], [np.nan, 0]]).tolist() == [-1, -1, -2]
+
+
+def test_a_fitted_pixel_keeps_its_label_in_another_precision(backend):
+    points = blobs(150 if support.is_slow(backend) else 3000, 40, spread=6) + 100
+    for fitted, other in (("f4", "f8"), ("f8", "f4")):
+        model = HDBSCAN(10, cluster_selection_method="leaf", backend=backend)
+        labels = model.fit_predict(points.astype(fitted))
+        assert np.array_equal(model.predict(points.astype(other)), labels)
+
+
+def test_an_undeclared_fill_value_spoils_nothing_in_silence():
+    points = np.vstack([blobs(300, 40, spread=0.01), np.zeros((30, 40))]).astype("f4")
+    expected = clusters_of(HDBSCAN(10).fit_predict(points[:300]))
+    points[300:] = 1e6
+    assert expected < clusters_of(HDBSCAN(10, n_components=5).fit_predict(points))
+    points[300:] = 1e12
+    with pytest.raises(gpucube.InputError, match="nodata"):
+        HDBSCAN(10).fit(points)
 
 
 def test_noise_is_filled_from_the_nearest_clustered_pixel(backend):

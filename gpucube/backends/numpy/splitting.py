@@ -40,7 +40,10 @@ def _split(points: Any, order: Any, keys: Any, size: int, last_size: int, spread
             axis = _widest(points, cell, spreads)
             for i in range(len(cell)):
                 cell_keys[i] = points[np.uint32(cell[i]), axis]
-            _select(cell_keys, cell, half)
+            low, high = _select(cell_keys, cell, half)
+            for i in range(low, high):  # among ties, keep copies together
+                cell_keys[i] = _fingerprint(points[cell[i]])
+            _select(cell_keys[low:high], cell[low:high], half - low)
         size = half
 
 
@@ -63,8 +66,16 @@ def _widest(points: Any, cell: Any, spreads: Any) -> int:
 
 
 @inlined
-def _select(keys: Any, order: Any, count: int) -> None:
-    """Quickselect: bring the `count` smallest keys to the front."""
+def _fingerprint(point: Any) -> float:
+    total = 0.0
+    for axis in range(len(point)):
+        total += point[axis] / (axis + np.pi)
+    return total
+
+
+@compiled
+def _select(keys: Any, order: Any, count: int) -> tuple[int, int]:
+    """Quickselect: bring the `count` least keys to the front. Return the ties that this cuts."""
     low, high, state = 0, len(keys), 1
     while low < count < high:
         state = (state * 48271) % 2147483647  # scattered pivots, against patterns in the keys
@@ -74,10 +85,13 @@ def _select(keys: Any, order: Any, count: int) -> None:
         middle = _partition(keys, order, low, high, pivot, False)
         if middle == low:  # the pivot is the least, so its copies go first
             low = _partition(keys, order, low, high, pivot, True)
+            if low > count:
+                return middle, low
         elif middle <= count:
             low = middle
         else:
             high = middle
+    return count, count
 
 
 @inlined

@@ -35,6 +35,8 @@ abs, maximum, minimum, where = map(on_numpy, (np.abs, np.maximum, np.minimum, np
 
 def _minimum_at(a, indices, b):
     cuda.get_current_stream()._start()
+    if a.dtype.name not in ("int32", "uint32", "uint64", "float32"):
+        raise TypeError("CuPy refuses int64 here, and rounds float64 to float32")
     np.minimum.at(*map(on_host, (a, indices, b)))
 
 

@@ -62,7 +62,7 @@ class ndarray:
         property(operator.attrgetter(f"_values.{name}"))
         for name in ("shape", "strides", "ndim", "size", "dtype", "itemsize", "nbytes")
     )
-    sum, min, max, argmax = map(_reduction, ("sum", "min", "max", "argmax"))
+    sum, cumsum, min, max, argmax = map(_reduction, ("sum", "cumsum", "min", "max", "argmax"))
 
     @property
     def flags(self):
@@ -98,6 +98,9 @@ class ndarray:
 
     def transpose(self, *axes):
         return ndarray(self._values.transpose(*axes))
+
+    def view(self, dtype):
+        return ndarray(self._values.view(dtype))
 
     def take(self, indices, axis=None):
         return on_numpy(np.take)(self, indices, axis=axis)
