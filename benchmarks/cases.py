@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from benchmarks.jobs import HDBSCAN, NNLS, PCA, VCA, KMeans
+from benchmarks.mcr import MCRALS
 from benchmarks.workloads import Workload
 
 
@@ -36,6 +37,8 @@ _CPU_TARGETS = [
     Case("kmeans S, k=4", KMeans(4), S, least_ratio=1.5),
     Case("kmeans S, k=256", KMeans(256), S, least_ratio=1.5),
     Case("kmeans Scores", KMeans(), SCORES, least_ratio=1.5),
+    Case("mcr S", MCRALS(), S, least_ratio=1.2),
+    Case("mcr S, NNLS peers", MCRALS(slow_peers=True), S, least_ratio=200),
     Case("hdbscan Scores", HDBSCAN("fast_hdbscan"), SCORES, least_ratio=4),
     Case("hdbscan Scores, tree alone", HDBSCAN("quitefastmst"), SCORES, least_ratio=1),
     Case("hdbscan 10,000 x 224", HDBSCAN("brute"), Workload(side=100), least_ratio=5),
@@ -62,6 +65,7 @@ _GPU = [
     Case("nnls-sum L", NNLS(sum_to_one=True), L, "cupy", most_seconds=0.004, resident=True),
     Case("kmeans L", KMeans(), L, "cupy", most_seconds=50 * 0.002, resident=True),
     Case("hdbscan Scores of L", HDBSCAN(), replace(L, scores=True), "cupy", None, 2, True),
+    Case("mcr L", MCRALS(), L, "cupy", most_seconds=10 * 0.005, resident=True),
     Case("pca L, from the host", PCA(), L, "cupy"),
     Case("nnls L, from the host", NNLS(), L, "cupy"),
     Case("nnls L, 20 endmembers", NNLS(), replace(L, materials=20), "cupy", None, 0.040, True),
@@ -110,5 +114,7 @@ CASES = [
     ),
     Case("hdbscan Indian Pines, all bands", HDBSCAN("brute"), Workload(real="pines")),
     Case("hdbscan 10,000 x 224, 100 materials", HDBSCAN("brute"), Workload(100, materials=100)),
+    Case("mcr S, to an equal fit", MCRALS(None), S, least_ratio=2),
+    *(Case(f"mcr {name}", MCRALS(), workload) for name, workload in _UNTUNED.items()),
     *_GPU,
 ]

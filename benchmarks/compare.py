@@ -31,7 +31,11 @@ def compare(case: Case, rounds: int) -> dict[str, Any]:
             for name, call in calls.items():
                 time.sleep(_SETTLE if len(calls) > 1 and case.backend == "numpy" else 0)
                 times[name].append(prepared.seconds(call))
-    seconds = {name: statistics.median(values) for name, values in times.items()}
+    factor = getattr(case.job, "peer_time_factor", 1)  # for peers that get a part of the pixels
+    seconds = {
+        name: statistics.median(values) * (1 if name == "gpucube" else factor)
+        for name, values in times.items()
+    }
     return {"case": case.name, "seconds": seconds, "errors": errors, "missing_peers": missing}
 
 

@@ -78,3 +78,15 @@ def kmeans(table: Any, start: np.ndarray, n_iter: Any) -> np.ndarray:
         members = torch.nn.functional.one_hot(labels, len(centres)).to(pixels)
         centres = members.T @ pixels / members.sum(0).clamp(min=1)[:, None]
     return centres.cpu().numpy()
+
+
+def mcr(table: Any, start: np.ndarray, n_iter: int) -> Any:
+    """Two products, and clipping."""
+    import torch
+
+    pixels = _tensor(table)
+    spectra = torch.as_tensor(start).to(pixels)
+    for _ in range(n_iter):
+        amounts = (pixels @ torch.linalg.pinv(spectra)).clamp(min=0)
+        spectra = torch.linalg.solve(amounts.T @ amounts, amounts.T @ pixels).clamp(min=0)
+    return spectra

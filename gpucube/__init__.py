@@ -15,6 +15,7 @@ from gpucube.errors import (
 if TYPE_CHECKING:
     from sklearn.exceptions import NotFittedError
 
+    from gpucube import maps
     from gpucube.cluster.hdbscan import HDBSCAN
     from gpucube.cluster.kmeans import KMeans
     from gpucube.cube import Cube
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from gpucube.decomposition.rank import estimate_rank
     from gpucube.engine.progress import progress
     from gpucube.io import open
+    from gpucube.unmixing.constraints import Constraints
+    from gpucube.unmixing.mcr import MCRALS
     from gpucube.unmixing.nnls import NNLS
     from gpucube.unmixing.vca import VCA
 
@@ -29,10 +32,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "HDBSCAN",
+    "MCRALS",
     "NNLS",
     "PCA",
     "VCA",
     "BackendError",
+    "Constraints",
     "Cube",
     "FormatError",
     "GpucubeError",
@@ -42,15 +47,18 @@ __all__ = [
     "NotFittedError",
     "OutputExistsError",
     "estimate_rank",
+    "maps",
     "open",
     "progress",
 ]
 
 # Imported on first use: scikit-learn and Numba take a second to load.
 _HOMES = {
+    "Constraints": "gpucube.unmixing.constraints",
     "Cube": "gpucube.cube",
     "HDBSCAN": "gpucube.cluster.hdbscan",
     "KMeans": "gpucube.cluster.kmeans",
+    "MCRALS": "gpucube.unmixing.mcr",
     "NNLS": "gpucube.unmixing.nnls",
     "NotFittedError": "sklearn.exceptions",
     "PCA": "gpucube.decomposition.pca",
@@ -62,6 +70,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "maps":
+        return import_module("gpucube.maps")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpucube' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -57,14 +57,16 @@ class PixelOrder:
         return array
 
     def image(self, values: Any) -> Any:
-        """Turn a value for each pixel number into a row-major array of the image's shape."""
-        stacked = values.reshape([self.shape[axis] for axis in self.axes])
-        image = stacked.transpose(np.argsort(self.axes).tolist())
+        """Turn a value or a row for each pixel number into a row-major image."""
+        stacked = values.reshape([*(self.shape[axis] for axis in self.axes), *values.shape[1:]])
+        rest = range(len(self.axes), stacked.ndim)
+        image = stacked.transpose([*np.argsort(self.axes).tolist(), *rest])
         return image if image.flags.c_contiguous else image.copy()
 
     def flat(self, image: Any) -> Any:
         """The inverse of `image`."""
-        values = image.transpose(self.axes).reshape(-1)
+        rest = range(len(self.axes), image.ndim)
+        values = image.transpose([*self.axes, *rest]).reshape(-1, *image.shape[len(self.axes) :])
         return values if values.flags.c_contiguous else values.copy()
 
     def coordinates(self, numbers: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -5,7 +5,7 @@
 // Principal pivoting on the table of supports, one thread to a point. Marks what it cannot finish.
 template <typename Real, int QUADS>
 __global__ void pivot(const Real* __restrict__ points, long long n_points, int n_dimensions, int n_unknowns,
-                      const Real* __restrict__ table, const double* __restrict__ rescale, bool sum_to_one,
+                      const Real* __restrict__ table, const double* __restrict__ rescale, int n_summed,
                       Real eps, Real* __restrict__ out) {
   constexpr int MOST = 4 * QUADS;  // unknowns, and so dimensions
   const long long row = static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -38,12 +38,12 @@ __global__ void pivot(const Real* __restrict__ points, long long n_points, int n
 #pragma unroll
   for (int j = 0; j < MOST; ++j) {
     if ((zeros >> j & 1) || solution[j] <= 0) solution[j] = 0;
-    total += solution[j];
+    if (j < n_summed) total += solution[j];
   }
   const Real share = 1 / total;
 #pragma unroll
   for (int j = 0; j < MOST; ++j) {
-    if (j < n_unknowns) out[row * n_unknowns + j] = solution[j] * (sum_to_one ? share : Real(rescale[j]));
+    if (j < n_unknowns) out[row * n_unknowns + j] = solution[j] * (j < n_summed ? share : Real(rescale[j]));
   }
   if (wrong) out[row * n_unknowns] = UNSOLVED;
 }
@@ -68,27 +68,31 @@ struct ActiveSet {
 
   // Sets up a point's problem, and returns the size of its right-hand side.
   template <typename Real>
-  __device__ double start(const Real* point, int n_dimensions, const double* columns, bool sum_to_one) {
+  __device__ double start(const Real* point, int n_dimensions, const double* columns, int n_summed) {
     double squared_norm = 0, nearness = -1e300;
     for (int axis = 0; axis < n_dimensions; ++axis) squared_norm += static_cast<double>(point[axis]) * point[axis];
     FOR_OWN_UNKNOWNS(j) {
       double product = 0;
       for (int axis = 0; axis < min(j + 1, n_dimensions); ++axis) product += columns[j * n_dimensions + axis] * point[axis];
       target[j] = product;
-      nearness = max(nearness, 2 * product - squared_norm - gram[j * gram_pitch + j]);
+      if (j < n_summed) nearness = max(nearness, 2 * product - squared_norm - gram[j * gram_pitch + j]);
     }
     int unused = 0;
-    if (sum_to_one) warp_argmax(nearness, unused);
+    if (n_summed) warp_argmax(nearness, unused);
     const double gamma_squared = squared_norm == 0 ? 1.0 : squared_norm + max(-nearness, 0.0);
     FOR_OWN_UNKNOWNS(j) {
-      lift[j] = sum_to_one ? (squared_norm + gamma_squared) / 2 - target[j] : 0.0;
-      state[j] = target[j] = sum_to_one ? 1.0 : target[j];
+      lift[j] = n_summed ? (j < n_summed ? (squared_norm + gamma_squared) / 2 : 0.0) - target[j] : 0.0;
+      state[j] = target[j] = n_summed ? double(j < n_summed) : target[j];
       feasible[j] = 0;
       freed_at[j] = HELD;
     }
     n_free = 0;
     __syncwarp();
-    return sum_to_one ? 1.0 : sqrt(squared_norm);
+    return n_summed ? 1.0 : sqrt(squared_norm);
+  }
+
+  __device__ double lifted(int j, int k) const {
+    return gram[k * gram_pitch + j] + lift[j] * target[k] + target[j] * lift[k];
   }
 
   // From entry j of a right-hand side: the value of a free unknown, or the gradient of a held one.
@@ -117,13 +121,13 @@ struct ActiveSet {
   // Frees unknown k, unless it depends on the free ones.
   __device__ void release(int k) {
     FOR_OWN_UNKNOWNS(j) {
-      column[j] = eliminated(j, gram[k * gram_pitch + j] + lift[j] + lift[k], factor + k, n_unknowns);
+      column[j] = eliminated(j, lifted(j, k), factor + k, n_unknowns);
     }
     __syncwarp();
     const double pivot = column[k], gradient = state[k];
     const bool owner = lane_index() == k % WARP;
     __syncwarp();
-    if (pivot > NEGLIGIBLE * (gram[k * gram_pitch + k] + lift[k] + lift[k])) {
+    if (pivot > NEGLIGIBLE * lifted(k, k)) {
       const double scale = rsqrt(pivot), step = gradient * scale;
       FOR_OWN_UNKNOWNS(j) {
         const double entry = (j == k ? -1.0 : column[j]) * scale;
@@ -184,7 +188,7 @@ struct ActiveSet {
 template <typename Real, bool SPILLED>
 __global__ void active_set(const Real* __restrict__ points, long long n_points, int n_dimensions, int n_unknowns,
                            const double* __restrict__ columns, const double* __restrict__ gram, int gram_pitch,
-                           const double* __restrict__ rescale, bool sum_to_one, int rank, int share,
+                           const double* __restrict__ rescale, int n_summed, int rank, int share,
                            double* spill, Real* out) {
   extern __shared__ double shared_work[];
   const int lane = lane_index(), work_size = n_unknowns * (7 + rank);
@@ -197,7 +201,7 @@ __global__ void active_set(const Real* __restrict__ points, long long n_points, 
     for (; marked; marked &= marked - 1) {
       const long long row = first + __ffs(marked) - 1;
       const Real* point = points + row * n_dimensions;
-      const double per_size = 1 / solver.start(point, n_dimensions, columns, sum_to_one);
+      const double per_size = 1 / solver.start(point, n_dimensions, columns, n_summed);
       const bool missing = point[0] != point[0];
       for (int step = 0; !missing && step < STEPS_PER_UNKNOWN * n_unknowns && solver.n_free < rank; ++step) {
         const int k = solver.steepest(per_size);
@@ -206,8 +210,8 @@ __global__ void active_set(const Real* __restrict__ points, long long n_points, 
         solver.restore_feasibility();
       }
       double total = 0;
-      FOR_OWN_UNKNOWNS(j) total += solver.feasible[j];
-      const double factor = missing ? not_a_number() : sum_to_one ? 1 / warp_sum(total) : 1.0;
+      FOR_OWN_UNKNOWNS(j) total += j < n_summed ? solver.feasible[j] : 0.0;
+      const double factor = missing ? not_a_number() : n_summed ? 1 / warp_sum(total) : 1.0;
       FOR_OWN_UNKNOWNS(j) {
         out[row * n_unknowns + j] = static_cast<Real>(solver.feasible[j] * rescale[j] * factor);
       }

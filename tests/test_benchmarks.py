@@ -5,11 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import compare, jobs
+from benchmarks import compare, jobs, mcr
 from benchmarks.cases import CASES
 from gpucube.synthetic import scene
 
-ACCURATE = {jobs.PCA: 1e-4, jobs.VCA: 0.25, jobs.NNLS: 1e-4, jobs.KMeans: 0.7, jobs.HDBSCAN: 1e-5}
+ACCURATE = {
+    jobs.PCA: 1e-4,
+    jobs.VCA: 0.25,
+    jobs.NNLS: 1e-4,
+    jobs.KMeans: 0.7,
+    jobs.HDBSCAN: 1e-5,
+    mcr.MCRALS: 0.05,
+}
 
 
 @pytest.mark.parametrize(

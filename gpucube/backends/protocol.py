@@ -80,14 +80,14 @@ class LeastSquares:
     columns: Array  # (unknowns, dimensions) float64
     gram: Array  # columns @ columns.T, padded
     rescale: Array  # (unknowns,) float64
-    sum_to_one: bool
+    n_summed: int  # the first so many unknowns sum to one, unless it is 0
     table: Array | None  # for small, well-conditioned problems: see host/least_squares.py
 
     @property
     def rank(self) -> int:
         """The most unknowns that a solution needs."""
         n_unknowns, n_dimensions = self.columns.shape
-        return min(n_unknowns, n_dimensions + self.sum_to_one)
+        return min(n_unknowns, n_dimensions + bool(self.n_summed))
 
 
 @dataclass(frozen=True)
@@ -238,6 +238,17 @@ class Backend(Protocol):
 
         `amounts` must be NaN for missing pixels, and so is the result.
         """
+
+    def residual_sums(
+        self, tile: Tile, decoding: Decoding, amounts: Array, scales: Array, spectra: Array | None
+    ) -> tuple[Array, Array]:
+        """With `A = amounts * scales` and `R = decoded - A @ spectra` (padded), sum in float64.
+
+        Returns `A.T @ [R, A]` and `(R ** 2).sum()`, over the pixels whose amounts are not NaN.
+        Without `spectra` nothing is subtracted, and the squares mean nothing.
+        """
+
+    def residual_sums_memory(self, n_spectra: int, n_bands: int) -> Memory: ...
 
     def extremes(self, points: Array, forms: Array, divisor: Array) -> tuple[Array, Array]:
         """For each column f of `forms` (padded), maximise |[p, 1] @ f| / |[p, 1] @ divisor|.

@@ -88,7 +88,7 @@ def analyze(
     }
     stages = [unmixing.STAGE, kmeans.STAGE] if clusters else [unmixing.STAGE]
     cube = _open(path, variable, band_axis, nodata, bad_bands)
-    _run(cube, settings, stages, out, overwrite, progress)
+    _run([cube], settings, stages, out, overwrite, progress)
 
 
 @app.command()
@@ -115,7 +115,7 @@ def kmeans(
     settings = {"cube": str(path), "clusters": clusters, "metric": metric, "restarts": restarts}
     settings |= _computing(backend, memory_limit, jobs, seed)
     cube = _open(path, variable, band_axis, nodata, bad_bands)
-    _run(cube, settings, [kmeans.STAGE], out, overwrite, progress)
+    _run([cube], settings, [kmeans.STAGE], out, overwrite, progress)
 
 
 @app.command()
@@ -167,7 +167,63 @@ def hdbscan(
         **_computing(backend, memory_limit, jobs, seed),
     }
     cube = _open(path, variable, band_axis, nodata, bad_bands)
-    _run(cube, settings, [hdbscan.STAGE], out, overwrite, progress)
+    _run([cube], settings, [hdbscan.STAGE], out, overwrite, progress)
+
+
+@app.command()
+def mcr(
+    paths: Annotated[
+        list[Path], Argument(metavar="CUBE...", help="Files that share their bands and spectra.")
+    ],
+    out: Out,
+    components: Annotated[
+        int | None, Option(min=1, max=1024, help="How many components. Default: estimated.")
+    ] = None,
+    init: Annotated[str, Option(help="The start: vca or simplisma.")] = "vca",
+    closure: Annotated[
+        bool, Option("--closure", help="Make each pixel's concentrations sum to one.")
+    ] = False,
+    normalize: Annotated[str | None, Option(help="Scale the spectra: l2, area or max.")] = None,
+    unimodal: Annotated[
+        str | None, Option(help="Give one peak to the spectra or to the concentrations.")
+    ] = None,
+    signed_spectra: Annotated[
+        bool, Option("--signed-spectra", help="Let spectra be negative, as derivatives are.")
+    ] = False,
+    max_iter: Annotated[int, Option(min=1, help="The most iterations.")] = 200,
+    tol: Annotated[
+        float,
+        Option(min=0, help="Stop when an iteration gains less than this share of the misfit."),
+    ] = 5e-4,
+    backend: Backend = "auto",
+    memory_limit: MemoryLimit = None,
+    jobs: Jobs = None,
+    seed: Seed = 0,
+    variable: Variable = None,
+    band_axis: BandAxis = None,
+    nodata: Nodata = None,
+    bad_bands: BadBands = None,
+    overwrite: Overwrite = False,
+    progress: Progress = None,
+) -> None:
+    """Resolve cubes into pure spectra and concentration maps by MCR-ALS, and write a report."""
+    from gpucube.cli import mcr
+
+    settings = {
+        "cube": str(paths[0]),
+        "cubes": [str(path) for path in paths],
+        "components": components,
+        "init": init,
+        "closure": closure,
+        "normalize": normalize,
+        "unimodal": unimodal,
+        "signed_spectra": signed_spectra,
+        "max_iter": max_iter,
+        "tol": tol,
+        **_computing(backend, memory_limit, jobs, seed),
+    }
+    cubes = [_open(path, variable, band_axis, nodata, bad_bands) for path in paths]
+    _run(cubes, settings, [mcr.stage(cubes)], out, overwrite, progress)
 
 
 @app.command()
@@ -196,7 +252,7 @@ def demo(
         "components": None,
         "sum_to_one": True,
     }
-    _run(cube, settings | _computing(backend), [unmixing.STAGE], out, overwrite, progress)
+    _run([cube], settings | _computing(backend), [unmixing.STAGE], out, overwrite, progress)
     display.comparison(out, truth)
 
 
@@ -223,12 +279,17 @@ def _computing(
 
 
 def _run(
-    cube: "Cube", settings: Any, stages: Any, out: Path, overwrite: bool, progress: bool | None
+    cubes: "list[Cube]",
+    settings: Any,
+    stages: Any,
+    out: Path,
+    overwrite: bool,
+    progress: bool | None,
 ) -> None:
     from gpucube.cli import display, job
 
     with display.progress_bars(progress):
-        done = job.run(cube, settings, stages, out, overwrite)
+        done = job.run(cubes, settings, stages, out, overwrite)
     display.outcome(done.facts, sum(done.seconds.values()), out)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucube import HDBSCAN, NNLS, PCA, BackendError, Cube, KMeans, __version__
+from gpucube import HDBSCAN, MCRALS, NNLS, PCA, BackendError, Cube, KMeans, __version__
 from gpucube.backends import select, to_host
 from gpucube.backends.protocol import padded
 from gpucube.backends.threads import thread_count
@@ -104,6 +104,7 @@ def _checks() -> dict[str, Callable[[str], np.ndarray]]:
         ),
         "nnls, by table": operation(NNLS(truth.endmembers, sum_to_one=True).transform),
         "nnls, active set": operation(NNLS(many).transform, cube[:6]),
+        "residual sums": operation(lambda p: MCRALS(init=many[::4], tol=1).fit(p).components_),
         "spanning tree": operation(lambda p: HDBSCAN(8).fit(p).spanning_tree_weight_, points[::9]),
         "many neighbours": operation(lambda p: HDBSCAN(40).fit(p).outlier_scores_, points[::9]),
         "label sums": operation(lambda p: HDBSCAN(8).fit(p).cluster_centers_, few_kinds),

@@ -86,25 +86,54 @@ def breaks(axis: np.ndarray) -> np.ndarray:
     return np.flatnonzero((steps * usual < 0) | (np.abs(steps) > _GAP * np.abs(usual))) + 1
 
 
-def maps(cube: Cube, colours: str = "viridis", least_top: float = 0.5) -> Figure:
-    """One panel for each band; or, for a line scan or a table, one profile."""
-    names = [str(name) for name in np.asarray(cube.band_names)]
+def history(lacks_of_fit: np.ndarray) -> Figure:
+    figure, axes = _plot(2.6)
+    axes.plot(np.arange(1, len(lacks_of_fit) + 1), lacks_of_fit, "o-", ms=3)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.set(xlabel="iteration", ylabel="lack of fit (%)")
+    return figure
+
+
+def _drawn(cube: Cube) -> tuple[Cube, np.ndarray]:
+    """The part of a cube that a figure shows, and its values at the figure's resolution."""
     cube = cube[tuple(0 if size == 1 else slice(None) for size in cube.shape[:-1])]
     while cube.ndim > 3:
         cube = cube[len(cube) // 2]
+    if cube.ndim == 1:
+        return cube, np.asarray(cube)[None]
+    most = MOST_PIXELS if cube.ndim == 3 else _MOST_POINTS
+    return cube, _block_maxima(cube, [math.ceil(size / most) for size in cube.shape[:-1]])
+
+
+def tops(cube: Cube) -> np.ndarray:
+    """The top of each band's colour scale, for maps whose units are arbitrary."""
+    image = _drawn(cube)[1]
+    return np.array([_top(band, np.nanmax(band, initial=0) / 2) for band in image.T])
+
+
+def _top(values: np.ndarray, least: float) -> float:
+    """A few outliers may saturate, but a rare material must not leave the scale to its noise."""
+    known = values[np.isfinite(values)]
+    return max(np.percentile(known, 99.8), min(known.max(), least)) if known.size else 0
+
+
+def maps(
+    cube: Cube, colours: str = "viridis", least_top: float = 0.5, scale_tops: Any = None
+) -> Figure:
+    """One panel for each band; or, for a line scan or a table, one profile."""
+    names = [str(name) for name in np.asarray(cube.band_names)]
+    cube, image = _drawn(cube)
     if cube.ndim < 3:
-        return _profiles(cube, names)
+        return _profiles(image, cube.n_pixels, names)
     rows, columns = cube.shape[:2]
-    image = _block_maxima(cube, [math.ceil(size / MOST_PIXELS) for size in (rows, columns)])
     across = min(len(names), 4 if len(names) in (4, 7, 8) or len(names) > 9 else 3)
     down, width = math.ceil(len(names) / across), min(_WIDTH / across, 4.5)
     shape = np.clip(rows / columns, 0.25, 2.5)
     figure = Figure((width * across, (0.72 * width * shape + 0.5) * down), layout="constrained")
     for k, name in enumerate(names):
         axes, values = figure.add_subplot(down, across, k + 1), image[..., k]
-        known = values[np.isfinite(values)]
-        # A few outliers may saturate, but a rare material must not leave the scale to its noise.
-        top = max(np.percentile(known, 99.8), min(known.max(), least_top)) if known.size else 0
+        top = _top(values, least_top) if scale_tops is None else scale_tops[k]
         palette = colormaps[colours].with_extremes(bad="0.8")
         shown = axes.imshow(
             values, palette, vmin=0, vmax=top or 1, aspect="auto", interpolation="nearest"
@@ -126,11 +155,9 @@ def _block_maxima(cube: Cube, steps: list[int]) -> np.ndarray:
     return np.concatenate(strips)
 
 
-def _profiles(cube: Cube, names: list[str]) -> Figure:
+def _profiles(values: np.ndarray, length: int, names: list[str]) -> Figure:
     figure, axes = _plot(3.2)
-    step = math.ceil(cube.n_pixels / _MOST_POINTS)
-    values = _block_maxima(cube, [step])
-    _lines(figure, axes, np.arange(0, cube.n_pixels, step), values.T, names)
+    _lines(figure, axes, np.arange(0, length, math.ceil(length / _MOST_POINTS)), values.T, names)
     axes.set_xlabel("position along the scan")
     return figure
 

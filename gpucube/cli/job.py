@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,18 +83,18 @@ class Stage(NamedTuple):
 
 
 def run(
-    cube: Cube, settings: dict[str, Any], stages: Sequence[Stage], out: Path, overwrite: bool
+    cubes: list[Cube], settings: dict[str, Any], stages: Sequence[Stage], out: Path, overwrite: bool
 ) -> Job:
     """Write everything into a hidden folder, and move it into place only once it is complete."""
     if out.exists() and not out.is_dir():
         raise OutputExistsError(f"{out} is a file: give --out a folder.")
     # The summary goes last, and so marks a whole result.
     names = [*(name for stage in stages for name in stage.files), "report.html", "summary.json"]
-    for name in names:
+    for name, cube in product(names, cubes):
         output.check_free(_files(out, [name]), cube, overwrite)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as folder:
-        job = Job(cube, settings, Path(folder))
+        job = Job(cubes[0], settings, Path(folder))
         _work(job, stages)
         output.publish(_files(job.folder, names), _files(out, names))
     return job

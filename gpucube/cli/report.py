@@ -26,7 +26,7 @@ class Section(NamedTuple):
 
 
 def page(name: str, facts: dict[str, str], sections: list[Section]) -> str:
-    title = escape(name.encode(errors="replace").decode())
+    title = _plain(name)
     rows = "".join(f"<tr><th>{k}</th><td>{escape(v)}</td></tr>\n" for k, v in facts.items())
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">\n'
@@ -40,4 +40,8 @@ def _section(section: Section) -> str:
     (heading, text, draw), image = section, io.BytesIO()
     draw().savefig(image, format="png", dpi=110)
     source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return f'<h2>{heading}</h2>\n<p>{text}</p>\n<img alt="{heading}" src="{source}">\n'
+    return f'<h2>{heading}</h2>\n<p>{_plain(text)}</p>\n<img alt="{heading}" src="{source}">\n'
+
+
+def _plain(text: str) -> str:
+    return escape(text.encode(errors="replace").decode())

@@ -6,11 +6,10 @@ import numpy as np
 
 from gpucube.backends.host.centres import UNASSIGNED, prepare
 from gpucube.backends.protocol import PANEL, Array, Backend, Centres, Decoding, Memory, Tile
-from gpucube.engine.bands import probe
 from gpucube.engine.pixels import Pixels, Spectra
 from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Mapping, Reduction
-from gpucube.engine.summation import commonest, frame
+from gpucube.engine.summation import frame_of
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,7 @@ class Space:
 
     @classmethod
     def of(cls, pixels: Spectra, good_bands: np.ndarray, normalise: bool) -> "Space":
-        sample, cube = probe(pixels, good_bands), pixels.cube
-        origin, units = frame(sample, commonest(pixels, sample) * cube.scale + cube.offset)
+        origin, units = frame_of(pixels, good_bands)
         return cls(good_bands, 0 * origin if normalise else origin, float(units.max()), normalise)
 
     def decoding(self, pixels: Pixels) -> Decoding:

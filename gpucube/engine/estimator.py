@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from gpucube.backends import to_host
 from gpucube.cube import Cube
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra, open_spectra
@@ -103,6 +104,38 @@ def is_count(value: Any) -> bool:
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if not isinstance(value, str | bool | np.bool_) or value not in choices:
         raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+
+def chosen_components(given: Any, name: str, count: int) -> np.ndarray:
+    """Flags, from True for all, False for none, or a list."""
+    if isinstance(given, bool | np.bool_):
+        return np.full(count, given)
+    chosen = np.asarray(given)
+    if chosen.dtype == bool and chosen.shape == (count,):
+        return chosen.copy()
+    is_list = chosen.ndim == 1 and (chosen.dtype.kind in "iu" or not chosen.size)
+    if not (is_list and np.isin(chosen, range(count)).all()):
+        raise InputError(
+            f"{name} must be True, False or a list of components from 0 to {count - 1}, "
+            f"not {given!r}."
+        )
+    return np.isin(range(count), chosen)
+
+
+def numbers(
+    given: Any, name: str, shape: tuple[int, ...] | None = None, allow_infinity: bool = False
+) -> np.ndarray:
+    """An array in float64, in which NaN stands for no value."""
+    try:
+        values = to_host(given).astype(np.float64, casting="same_kind")
+        values[np.ma.getmask(given)] = np.nan
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of real numbers ({error}).") from None
+    if shape is not None and values.shape != shape:
+        raise InputError(f"{name} must have the shape {shape}, not {values.shape}.")
+    if not allow_infinity and np.isinf(values).any():
+        raise InputError(f"{name} holds infinity: put NaN where there is no value.")
+    return values
 
 
 def check_enough(name: str, wanted: int, moments: Moments) -> None:

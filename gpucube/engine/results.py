@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,8 +32,7 @@ class Result(NamedTuple):
 
 def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = False) -> list[Any]:
     """Map a step over the cube. Arrays come back as arrays, and files as cubes."""
-    if any(_collide(a.out, b.out) for a, b in combinations(results, 2)):
-        raise InputError("Two results would be written to the same place: give each its own.")
+    _check_apart([result.out for result in results])
     dtype = step.out_dtype(pixels.real)
     with ExitStack() as files:
         targets = [_target(pixels, result, dtype, overwrite, files) for result in results]
@@ -49,6 +48,26 @@ def check_destination(pixels: Spectra, out: Any, overwrite: bool) -> None:
     """Refuse a file now, rather than after a long fit."""
     if _is_path(out):
         output.check_free(output.files_of(Path(out)), pixels.cube, overwrite)
+
+
+def check_destinations(cubes: list[Spectra], outs: list[Any], overwrite: bool) -> None:
+    """The same for a multiset, in which no result may touch any input or another result."""
+    _check_apart(outs)
+    for pixels, out in product(cubes, outs):
+        check_destination(pixels, out, overwrite)
+        _check_not_input(pixels, out)
+
+
+def _check_apart(outs: list[Any]) -> None:
+    if any(_collide(a, b) for a, b in combinations([out for out in outs if out is not None], 2)):
+        raise InputError("Two results would be written to the same place: give each its own.")
+
+
+def _check_not_input(pixels: Spectra, out: Any) -> None:
+    if out is not None and pixels.cube.overlaps(out):
+        raise InputError(
+            "out shares memory with the input, which is never modified: use a new array."
+        )
 
 
 def _collide(a: Any, b: Any) -> bool:
@@ -83,8 +102,5 @@ def _target(
         )
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise InputError("out is read-only: pass an array that can be written.")
-    if cube.overlaps(out):
-        raise InputError(
-            "out shares memory with the input, which is never modified: use a new array."
-        )
+    _check_not_input(pixels, out)
     return out

@@ -6,7 +6,7 @@ A step is a frozen dataclass. The engine moves its NumPy arrays to the backend o
 import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -57,6 +57,8 @@ def uploaded(value: T, backend: Backend) -> T:
     """Copy a step with all its arrays on the backend."""
     if isinstance(value, np.ndarray):
         return backend.xp.asarray(value)
+    if type(value) is tuple:
+        return cast(T, tuple(uploaded(item, backend) for item in cast(Any, value)))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {name: uploaded(field, backend) for name, field in vars(value).items()}
         return dataclasses.replace(value, **fields)

@@ -90,8 +90,7 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
 def moments_by(library: Library, pixels: Spectra) -> Moments:
     """As `moments_of`, but the library does the arithmetic."""
     cube, good = pixels.cube, choose_bands(pixels, pixels.cube.good_bands)
-    sample = probe(pixels, good)
-    centre, unit = frame(sample, commonest(pixels, sample) * cube.scale + cube.offset)
+    centre, unit = frame_of(pixels, good)
     table = table_for(library, pixels, pixels.decoding(good, centre, unit), good, "F")[0]
     (drift, covariance), count, unit = library.covariance(table), len(table), unit[good]
     scatter = covariance * (count - 1)
@@ -110,6 +109,11 @@ def commonest(pixels: Spectra, sample: np.ndarray) -> np.ndarray:
             stored = (np.frombuffer(spectrum) - cube.offset) / np.where(cube.scale, cube.scale, 1)
     stored = np.nan_to_num(stored if cube.tile_dtype.kind == "f" else np.rint(stored))
     return stored.astype(shift_dtype(pixels.dtype))
+
+
+def frame_of(pixels: Spectra, bands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sample, cube = probe(pixels, bands), pixels.cube
+    return frame(sample, commonest(pixels, sample) * cube.scale + cube.offset)
 
 
 def frame(sample: np.ndarray, fill: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,12 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpucube.backends import to_host
 from gpucube.backends.host.least_squares import MAX_UNKNOWNS, reduce_problem
 from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands, widened
-from gpucube.engine.estimator import Transformer, check_choice
+from gpucube.engine.estimator import Transformer, check_choice, numbers
 from gpucube.engine.pixels import Pixels, Spectra
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.steps import Mapping, Projection, WithResidual
@@ -85,17 +84,12 @@ class NNLS(Transformer):
 
     def _spectra(self) -> np.ndarray:
         check_choice("sum_to_one", self.sum_to_one, (False, True))
-        try:
-            spectra = to_host(self.endmembers).astype(np.float64, casting="same_kind")
-        except (TypeError, ValueError) as error:
-            raise InputError(f"endmembers must be an array of real numbers ({error}).") from None
+        spectra = numbers(self.endmembers, "endmembers")
         if spectra.ndim != 2 or not 1 <= len(spectra) <= MAX_UNKNOWNS:
             raise InputError(
                 f"endmembers must have one spectrum in each of 1 to {MAX_UNKNOWNS} rows, "
                 f"not the shape {spectra.shape}."
             )
-        if np.isinf(spectra).any():
-            raise InputError("endmembers holds infinity: put NaN there to leave the band out.")
         return spectra
 
     def _candidates(self, cube: Cube, spectra: np.ndarray) -> np.ndarray:
@@ -119,7 +113,9 @@ def unmixing(
     pixels: Pixels, spectra: np.ndarray, good: np.ndarray, sum_to_one: bool, with_residual: bool
 ) -> Any:
     """The step that gives abundances, and on request the residual as one more column."""
-    origin, weights, problem = reduce_problem(spectra[:, good], bool(sum_to_one), pixels.real)
+    origin, weights, problem = reduce_problem(
+        spectra[:, good], len(spectra) if sum_to_one else 0, pixels.real
+    )
     origin = widened(origin, good, 0.0)
     decoding = pixels.decoding(good, origin)
     step = _Abundances(

@@ -1,5 +1,6 @@
 """The contract of each operation, held to plain float64 NumPy on every backend."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -184,8 +185,8 @@ def best_on_simplex(spectra, pixel):
     return best[1]
 
 
-def solve(ops, spectra, pixels, sum_to_one, dtype, change=lambda problem: problem):
-    origin, weights, problem = reduce_problem(spectra, sum_to_one, np.dtype(dtype))
+def solve(ops, spectra, pixels, n_summed, dtype, change=lambda problem: problem):
+    origin, weights, problem = reduce_problem(spectra, n_summed, np.dtype(dtype))
     points = ops.xp.asarray(((pixels - origin) @ weights).astype(dtype))
     out = ops.xp.empty((len(pixels), len(spectra)), dtype)
     ops.nnls(points, uploaded(change(problem), ops), out)
@@ -201,9 +202,7 @@ def test_nnls_matches_scipy(ops, dtype, n_spectra):
     pixels = rng.normal(0.3, 1, (300 if n_spectra <= 10 else 12, n_spectra)) @ spectra
     expected = np.array([scipy.optimize.nnls(spectra.T, pixel)[0] for pixel in pixels])
     pixels[3] = expected[3] = np.nan
-    assert_close(
-        solve(ops, spectra, pixels, False, dtype), expected, 1e-10 if dtype == "f8" else 2e-5
-    )
+    assert_close(solve(ops, spectra, pixels, 0, dtype), expected, 1e-10 if dtype == "f8" else 2e-5)
 
 
 @pytest.mark.parametrize("table", ["sound", "none", "cycling"])
@@ -217,7 +216,7 @@ def test_sum_to_one_matches_enumeration(ops, table):
     spectra = rng.random((5, 8))
     pixels = np.vstack([spectra, rng.normal(0.2, 0.4, (30, 5)) @ spectra])
     expected = [best_on_simplex(spectra, pixel) for pixel in pixels]
-    assert_close(solve(ops, spectra, pixels, True, "f8", change), expected, 1e-10)
+    assert_close(solve(ops, spectra, pixels, 5, "f8", change), expected, 1e-10)
 
 
 def test_offsets_past_two_to_the_31(cupy, monkeypatch):
@@ -254,3 +253,71 @@ def test_label_sums(ops, dtype, n_pixels, n_bands):
     found = ops.label_sums(tile, coding, ops.xp.asarray(labels), 5)
     expected = [rows[labels == k].sum(axis=0) for k in range(5)]
     assert_close(to_host(found), expected, tolerance(dtype))
+
+
+@pytest.mark.parametrize(
+    ("tile", "n_spectra"), list(zip(TILES, [1, 7, 8, 35, 16, 3], strict=True)), ids=str
+)
+def test_residual_sums(ops, tile, n_spectra):
+    (dtype, n_pixels, n_bands), rng = tile, np.random.default_rng(0)
+    tile, coding, meaning, _ = make_tile(ops, dtype, n_pixels, n_bands)
+    real, present = real_dtype(np.dtype(dtype)), ~np.isnan(meaning[:, 0])
+    amounts, scales = (
+        rng.random((n_pixels, n_spectra)).astype(real),
+        rng.uniform(1, 9, n_spectra).astype(real),
+    )
+    amounts[~present] = np.nan
+    spectra = (rng.random((n_spectra, n_bands)) * (to_host(coding.gain) != 0)).astype(real)
+    tables = map(ops.xp.asarray, (amounts, scales, padded(spectra, real)))
+    products, squares = map(to_host, ops.residual_sums(tile, coding, *tables))
+    scaled = amounts[present].astype(float) * scales
+    left = meaning[present] - scaled @ spectra
+    assert_close(products, scaled.T @ np.hstack([left, scaled]), tolerance(dtype))
+    assert_close(squares, [np.sum(left**2)], tolerance(dtype))
+    products = ops.residual_sums(tile, coding, *map(ops.xp.asarray, (amounts, scales)), None)[0]
+    assert_close(
+        to_host(products), scaled.T @ np.hstack([meaning[present], scaled]), tolerance(dtype)
+    )
+
+
+@pytest.mark.parametrize("tabulate", [True, False])
+@pytest.mark.parametrize("n_summed", [1, 3])
+def test_some_unknowns_sum_to_one(ops, n_summed, tabulate):
+    rng = np.random.default_rng(0)
+    spectra = rng.random((5, 8)) * [[1], [2], [1], [30], [0.1]]
+    pixels = rng.normal(0.2, 0.4, (30, 5)) @ spectra
+    heavy = np.column_stack([spectra, 1e6 * (np.arange(5) < n_summed)]).T
+    expected = [scipy.optimize.nnls(heavy, [*pixel, 1e6])[0] for pixel in pixels]
+
+    def change(problem):
+        assert problem.table is not None
+        return problem if tabulate else dataclasses.replace(problem, table=None)
+
+    assert_close(solve(ops, spectra, pixels, n_summed, "f8", change), expected, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n_bands", "width"), [("f4", 34, 8), ("f8", 6, 3), ("f4", 50, 19)]
+)
+def test_values_that_are_only_scaled(ops, dtype, n_bands, width):
+    rng, zeros = np.random.default_rng(0), np.zeros(n_bands, dtype)
+    values, weights = rng.random((205, n_bands)).astype(dtype), rng.normal(size=(n_bands, width))
+    valid, gain = np.arange(205) != 9, rng.uniform(1, 2, n_bands).astype(dtype)
+    values[[3, 20], [0, -1]], values[-1] = (np.nan, np.inf), values[0]
+    tile, out = (
+        Tile(ops.xp.asarray(values), ops.xp.asarray(valid), 0),
+        ops.xp.empty((205, width), dtype),
+    )
+    coding = uploaded(Decoding(zeros, gain, zeros, zeros.dtype.type(np.nan)), ops)
+    ops.project(tile, coding, ops.xp.asarray(padded(weights, dtype)), out)
+    expected = np.where(np.isfinite(values) & valid[:, None], values, np.nan) * gain @ weights
+    assert_close(to_host(out), expected, tolerance(dtype))
+    assert np.array_equal(to_host(out)[0], to_host(out)[-1])
+    scales = ops.xp.asarray(np.ones(width, dtype))
+    products, present = (
+        ops.residual_sums(tile, coding, out, scales, None)[0],
+        ~np.isnan(expected[:, 0]),
+    )
+    amounts = to_host(out)[present].astype(float)
+    expected = amounts.T @ np.hstack([values[present].astype(float) * gain, amounts])
+    assert_close(to_host(products), expected, tolerance(dtype))

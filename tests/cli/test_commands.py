@@ -195,7 +195,7 @@ def test_info(tmp_path, capsys):
 
 def test_doctor_checks_every_operation_and_notices_a_wrong_one(cuml, capsys, monkeypatch):
     assert run("doctor") == 0
-    assert capsys.readouterr().out.count("agrees with the CPU") == 15 + 3
+    assert capsys.readouterr().out.count("agrees with the CPU") == 16 + 3
     wrong = staticmethod(lambda points, problem, out: out.fill(0.25))
     monkeypatch.setattr("gpucube.backends.cupy.backend.CupyBackend.nnls", wrong)
     assert run("doctor") == 1
@@ -303,3 +303,38 @@ def test_hdbscan_says_what_to_change(tmp_path, capsys):
         assert advice in capsys.readouterr().err
     assert run(*command, "--min-cluster-size", 0.9, "--components", "all") == 0
     assert "lower --min-cluster-size" in " ".join(capsys.readouterr().out.split())
+
+
+def test_mcr_resolves_several_cubes_together(tmp_path, backend):
+    paths = [tmp_path / "a.npy", tmp_path / "<b>.npy"]
+    for path, cube in zip(paths, (CUBE[:12], CUBE[20]), strict=True):
+        np.save(path, cube)
+    options = "--components", 3, "--closure", "--backend", backend, "--out", tmp_path / "out"
+    assert run("mcr", *paths, *options) == 0
+    rules = gpucube.Constraints(closure=True)
+    model = gpucube.MCRALS(3, concentrations=rules, random_state=0, backend=backend)
+    for k, expected in enumerate(model.fit_transform(paths), 1):
+        found = gpucube.open(tmp_path / f"out/concentrations_{k}.hdr")
+        assert_close(np.asarray(found).reshape(expected.shape), expected)
+    spectra = np.loadtxt(tmp_path / "out/spectra.csv", delimiter=",", skiprows=1)[:, 1:].T
+    assert_close(spectra, model.components_)
+    summary = json.loads((tmp_path / "out/summary.json").read_text())["mcr"]
+    assert summary["lack_of_fit_percent"] == model.lack_of_fit_
+    page = (tmp_path / "out/report.html").read_text()
+    assert (page.count("<img"), "<b>" in page) == (4, False)
+
+
+def test_mcr_reports_dead_components_and_names_its_options(tmp_path, capsys):
+    np.save(tmp_path / "a.npy", CUBE)
+    command = "mcr", tmp_path / "a.npy", "--out", tmp_path
+    for options, advice in [
+        (["--init", "best"], "--init must"),
+        (["--unimodal", "concentrations"], "--unimodal concentrations needs"),
+        (["--closure", "--normalize", "max"], "choose one"),
+        (["--components", 21], "--components 21 is more"),
+    ]:
+        assert run(*command, *options) == 1
+        assert advice in capsys.readouterr().err
+    assert run(*command, "--components", 6, "--normalize", "max") == 0
+    assert "Dead components" in capsys.readouterr().out
+    assert gpucube.open(tmp_path / "concentrations.hdr").shape == (30, 30, 6)

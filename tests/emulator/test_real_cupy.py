@@ -23,6 +23,7 @@ SPECIALISATIONS = {
         "core_distances": [(t, long) for t in REAL for long in (0, 1)],
         "cheapest_edges": [(t,) for t in REAL],
     },
+    "residuals.cu": {"residual_sums": [(t,) for t in STORED]},
     "moments.cu": {"census": [(t,) for t in STORED], "sum_products": [(t,) for t in STORED]},
     "project.cu": {
         "project": [(t, quads) for t in STORED for quads in (1, 2, 3, 4)],

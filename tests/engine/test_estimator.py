@@ -39,6 +39,7 @@ def expected_failures(model):
         gpucube.VCA(),
         gpucube.KMeans(3, n_init=2),
         gpucube.HDBSCAN(),
+        gpucube.MCRALS(),
         gpucube.VCA(2, method="classic"),
         gpucube.NNLS(np.array([[1.0, 0.2, 0.1], [0.1, 0.9, 0.5]])),
     ],

@@ -20,7 +20,7 @@ from tests.support import LAYOUTS, assert_close
 CUBE, ENDMEMBERS, _ = scene(28, 37, 3, 35)
 
 
-@pytest.fixture(params=["pca", "vca", "classic", "nnls", "kmeans", "cosine"])
+@pytest.fixture(params=["pca", "vca", "classic", "nnls", "kmeans", "cosine", "mcr"])
 def method(request, backend):
     def make(endmembers=ENDMEMBERS, **options):
         return {
@@ -30,6 +30,7 @@ def method(request, backend):
             "kmeans": gpucube.KMeans(3, init=endmembers),
             "cosine": gpucube.KMeans(3, metric="cosine", random_state=0),
             "nnls": gpucube.NNLS(endmembers),
+            "mcr": gpucube.MCRALS(3, tol=0.1, random_state=0),
         }[request.param].set_params(backend=backend, **options)
 
     return make
@@ -75,7 +76,8 @@ def test_bands_without_values_are_left_out(method, how):
     assert np.array_equal(model.good_bands_, good)
     for name in ("mean_", "endmembers_", "cluster_centers_"):
         assert not hasattr(model, name) or (np.isnan(getattr(model, name)) == ~good).all()
-    assert not hasattr(model, "components_") or not model.components_[:, ~good].any()
+    left_out = getattr(model, "components_", np.zeros((1, 37)))[:, ~good]
+    assert np.isnan(left_out).all() if isinstance(model, gpucube.MCRALS) else not left_out.any()
 
 
 @pytest.mark.parametrize("n_values", [1, 200])
@@ -134,7 +136,17 @@ def test_unusable_input_gets_a_clear_error(method):
         method().fit(CUBE).transform(Cube(CUBE, good_bands=np.arange(37) > 0))
 
 
-@pytest.mark.parametrize("model", [gpucube.PCA(3), gpucube.VCA(3), gpucube.KMeans(3)], ids=str)
+@pytest.mark.parametrize(
+    "model",
+    [
+        gpucube.PCA(3),
+        gpucube.VCA(3),
+        gpucube.KMeans(3),
+        gpucube.MCRALS(3),
+        gpucube.MCRALS(3, init=ENDMEMBERS),
+    ],
+    ids=lambda model: type(model).__name__,
+)
 def test_fewer_pixels_than_components(model, backend):
     with pytest.raises(gpucube.InputError, match="n_samples=2 valid pixels"):
         clone(model).set_params(backend=backend).fit(CUBE[0, :2])

@@ -14,6 +14,7 @@ from gpucube.backends.cupy import (
     neighbours,
     nnls,
     project,
+    residuals,
     splitting,
     transfer,
 )
@@ -93,3 +94,5 @@ class CupyBackend:
     search_memory = staticmethod(neighbours.memory)
     core_distances = staticmethod(neighbours.core_distances)
     cheapest_edges = staticmethod(neighbours.cheapest_edges)
+    residual_sums_memory = staticmethod(residuals.memory)
+    residual_sums = staticmethod(residuals.residual_sums)

@@ -17,7 +17,7 @@ _SHARE = 2 * WARP  # points for each warp of the active-set solver
 def nnls(points: Any, problem: LeastSquares, out: Any) -> None:
     (n_points, n_unknowns), real = out.shape, points.dtype
     sizes = points, np.int64(n_points), points.shape[1], n_unknowns
-    ending = problem.rescale, problem.sum_to_one
+    ending = problem.rescale, problem.n_summed
     if problem.table is None:
         out[:, 0] = UNSOLVED
     else:

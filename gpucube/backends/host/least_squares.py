@@ -17,31 +17,27 @@ STEPS_PER_UNKNOWN = 10  # ends a cycle of the active-set solver among equally go
 
 
 def reduce_problem(
-    spectra: np.ndarray, sum_to_one: bool, real: np.dtype
+    spectra: np.ndarray, n_summed: int, real: np.dtype, tabulate: bool = True
 ) -> tuple[np.ndarray, np.ndarray, LeastSquares]:
     """Restate unmixing in an orthonormal basis of the spectra, which keeps its condition.
 
     Returns `origin`, `weights` and the problem to solve for `(pixel - origin) @ weights`.
     """
-    norms = np.linalg.norm(spectra, axis=1)
-    if sum_to_one:
-        # Mixtures that sum to one move with the origin, and smaller values round less.
-        origin = spectra[norms.argmin()]
-        unit = np.linalg.norm(spectra - origin, axis=1).max() or norms.max() or 1.0
-        scaled, rescale = (spectra - origin) / unit, np.ones(len(spectra))
-    else:
-        origin, unit = np.zeros(spectra.shape[1]), norms.max() or 1.0
-        norms = np.where(norms > 0, norms, unit)
-        scaled, rescale = spectra / norms[:, None], unit / norms
-    basis, triangle = np.linalg.qr(scaled.T)
+    norms, summed = np.linalg.norm(spectra, axis=1), np.arange(len(spectra)) < n_summed
+    # Mixtures that sum to one move with the origin, and smaller values round less.
+    origin = spectra[norms[summed].argmin()] if n_summed else np.zeros(spectra.shape[1])
+    moved = spectra - summed[:, None] * origin
+    unit = np.linalg.norm(moved[summed], axis=1).max(initial=0) or norms.max() or 1.0
+    units = np.where(summed | (norms == 0), unit, norms)
+    basis, triangle = np.linalg.qr((moved / units[:, None]).T)
     columns = np.ascontiguousarray(triangle.T)
-    table = _support_table(columns, sum_to_one) if len(columns) <= TABLE_UNKNOWNS else None
+    table = _support_table(columns, summed) if tabulate and len(columns) <= TABLE_UNKNOWNS else None
     gram = padded(columns @ triangle, np.float64)
     table = None if table is None else padded(table, real)
-    return origin, basis / unit, LeastSquares(columns, gram, rescale, sum_to_one, table)
+    return origin, basis / unit, LeastSquares(columns, gram, unit / units, n_summed, table)
 
 
-def _support_table(columns: np.ndarray, sum_to_one: bool) -> np.ndarray | None:
+def _support_table(columns: np.ndarray, summed: np.ndarray) -> np.ndarray | None:
     """Tabulate the solution on every support, or return None if that would be inaccurate.
 
     Bit j of `zeros` holds unknown j at 0. Entry j of `[1, point] @ table[zeros]` is then the value
@@ -50,9 +46,8 @@ def _support_table(columns: np.ndarray, sum_to_one: bool) -> np.ndarray | None:
     """
     n_unknowns, n_dimensions = columns.shape
     moves, start = np.eye(n_unknowns), np.zeros(n_unknowns)
-    if sum_to_one:
-        moves = np.linalg.svd(np.ones((1, n_unknowns)))[2][1:]
-        start += 1 / n_unknowns
+    if summed.any():
+        moves, start = np.linalg.svd(summed[None].astype(float))[2][1:], summed / summed.sum()
     if not 0 < len(moves) <= n_dimensions:
         return None
     left, strengths, right = np.linalg.svd(moves @ columns, full_matrices=False)
@@ -62,14 +57,14 @@ def _support_table(columns: np.ndarray, sum_to_one: bool) -> np.ndarray | None:
     constant = start - solve @ (start @ columns)
     # A tableau gives each unknown (or its multiplier) from the multipliers, 1 and the point.
     tableaux = np.column_stack([solve @ solve.T, constant, solve])[None]
-    with np.errstate(all="ignore"):  # summing to one, the empty support has no solution
+    with np.errstate(all="ignore"):  # summing to one, some supports have no solution
         for unknown in range(n_unknowns):
             tableaux = np.concatenate([tableaux, _pivot(tableaux, unknown)])
         each = np.arange(n_unknowns)
         held = (np.arange(len(tableaux))[:, None] >> each) & 1
         table = tableaux[..., n_unknowns:] / np.where(held, tableaux[:, each, each], 1)[..., None]
-    if sum_to_one:
-        table[-1] = 0
+    if summed.any():
+        table[held[:, summed].all(axis=1)] = 0
     return table.transpose(0, 2, 1)
 
 

@@ -5,8 +5,9 @@ Each freed unknown adds one row of `factor`. For an unknown that was still held,
 entry of the Cholesky factor; for one already free, that of the inverse factor. So one weighted
 sum of rows (`_eliminate`) gives the free unknowns' values and the held ones' gradients together.
 
-Summing to one is plain NNLS on the columns [column - point, γ] with the target [0, γ], whose
-solution is the right one up to its sum. Its Gram matrix is `gram[j, k] + lift[j] + lift[k]`.
+Summing to one is plain NNLS on the columns [column - w point, w γ] with the target [0, γ], where w
+is 1 for the summed unknowns and 0 for the rest. Its solution is the right one up to a factor, and
+its Gram matrix is `gram[j, k] + lift[j] w[k] + w[j] lift[k]`.
 """
 
 from typing import Any, NamedTuple
@@ -45,9 +46,7 @@ class _Work(NamedTuple):
 def solve_unsolved(points: np.ndarray, problem: LeastSquares, out: np.ndarray) -> None:
     rank, pitch = problem.rank, problem.gram.shape[1]
     work = _Work._make([*np.zeros((7, pitch)), np.zeros(rank, np.intp), np.zeros((rank, pitch))])
-    _solve_all(
-        points, problem.columns, problem.gram, problem.rescale, problem.sum_to_one, work, out
-    )
+    _solve_all(points, problem.columns, problem.gram, problem.rescale, problem.n_summed, work, out)
 
 
 @inlined
@@ -68,7 +67,8 @@ def _free(work: Any, gram: Any, n_free: int, k: int) -> int:
     """Free unknown k, unless it depends on the free ones. Return how many are free then."""
     column, pitch = work.column, work.column.size
     for j in range(0, pitch, LANES):
-        store(column, j, load(gram, k * pitch + j) + load(work.lift, j) + splat(work.lift[k], gram))
+        entries = fma(load(work.lift, j), splat(work.target[k], gram), load(gram, k * pitch + j))
+        store(column, j, fma(load(work.target, j), splat(work.lift[k], gram), entries))
     whole = column[k]
     _eliminate(work, n_free, column, work.factor, k, pitch)
     if not column[k] > NEGLIGIBLE * whole:
@@ -118,7 +118,7 @@ def _restore_feasibility(work: Any, gram: Any, n_free: int) -> int:
 
 
 @inlined
-def _start(work: Any, point: Any, columns: Any, gram: Any, sum_to_one: bool) -> float:
+def _start(work: Any, point: Any, columns: Any, gram: Any, n_summed: int) -> float:
     """Set up one point's problem, and return the size of its right-hand side."""
     squared_norm, nearest = 0.0, np.inf
     for x in point:
@@ -128,24 +128,26 @@ def _start(work: Any, point: Any, columns: Any, gram: Any, sum_to_one: bool) -> 
         for axis in range(min(j + 1, point.size)):  # the columns are triangular
             product += columns[j, axis] * point[axis]
         work.target[j] = product
-        nearest = min(nearest, squared_norm - 2 * product + gram[j, j])
+        if j < n_summed:
+            nearest = min(nearest, squared_norm - 2 * product + gram[j, j])
     gamma_squared = squared_norm + max(nearest, 0.0) if squared_norm else 1.0
     for j in range(len(columns)):
-        if sum_to_one:
-            work.lift[j], work.target[j] = (squared_norm + gamma_squared) / 2 - work.target[j], 1
+        if n_summed:
+            w, half = 1.0 if j < n_summed else 0.0, (squared_norm + gamma_squared) / 2
+            work.lift[j], work.target[j] = w * half - work.target[j], w
         work.state[j], work.feasible[j], work.freed_at[j] = work.target[j], 0, _HELD
-    return 1.0 if sum_to_one else np.sqrt(squared_norm)
+    return 1.0 if n_summed else np.sqrt(squared_norm)
 
 
 @compiled
 def _solve_all(
-    points: Any, columns: Any, gram: Any, rescale: Any, sum_to_one: bool, work: Any, out: Any
+    points: Any, columns: Any, gram: Any, rescale: Any, n_summed: int, work: Any, out: Any
 ) -> None:
     n_unknowns = len(columns)
     for row in range(len(points)):
         if out[row, 0] != UNSOLVED:
             continue
-        size, n_free = _start(work, points[row], columns, gram, sum_to_one), 0
+        size, n_free = _start(work, points[row], columns, gram, n_summed), 0
         for _ in range(STEPS_PER_UNKNOWN * n_unknowns):
             steepest, k = NEGLIGIBLE * size, -1
             for j in range(n_unknowns):
@@ -156,8 +158,8 @@ def _solve_all(
                 break
             n_free = _restore_feasibility(work, gram, _free(work, gram, n_free, k))
         total = 0.0
-        for j in range(n_unknowns):
+        for j in range(n_summed):
             total += work.feasible[j]
-        factor = np.nan if np.isnan(points[row, 0]) else 1 / total if sum_to_one else 1.0
+        factor = np.nan if np.isnan(points[row, 0]) else 1 / total if n_summed else 1.0
         for j in range(n_unknowns):
             out[row, j] = work.feasible[j] * rescale[j] * factor

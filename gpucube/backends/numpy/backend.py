@@ -17,6 +17,7 @@ from gpucube.backends.numpy import (
     neighbours,
     nnls,
     project,
+    residuals,
     splitting,
     transfer,
 )
@@ -111,3 +112,5 @@ class NumpyBackend:
     assign_memory = staticmethod(assign.memory)
     distances = staticmethod(assign.distances)
     assign = staticmethod(assign.assign)
+    residual_sums_memory = staticmethod(residuals.memory)
+    residual_sums = staticmethod(residuals.residual_sums)

@@ -19,7 +19,7 @@ from gpucube.backends.numpy.simd import (
     load_first,
     splat,
     store,
-    store_first,
+    store_row,
     total,
     unpack,
     where,
@@ -40,7 +40,7 @@ def nnls(points: np.ndarray, problem: LeastSquares, out: np.ndarray) -> None:
             np.empty((_BATCH, LANES), real),
         )
         rescale, eps = padded(problem.rescale, real), np.finfo(real).eps
-        if not _pivot(points, problem.table, rescale, problem.sum_to_one, eps, *work, out):
+        if not _pivot(points, problem.table, rescale, problem.n_summed, eps, *work, out):
             return
     active_set.solve_unsolved(points, problem, out)
 
@@ -65,7 +65,7 @@ def _pivot(
     points: Any,
     table: Any,
     rescale: Any,
-    sum_to_one: bool,
+    n_summed: int,
     eps: float,
     queue: Any,
     floors: Any,
@@ -77,9 +77,9 @@ def _pivot(
     Each round takes one step for every unsolved point of a batch. The steps are independent and
     have no branch, so the CPU overlaps them.
     """
-    (n_points, n_dimensions), n_unknowns = points.shape, out.shape[1]
+    n_points, n_dimensions = points.shape
     waiting, held, zero = queue[0], queue[1], splat(0, points)
-    n_unsolved = 0
+    n_unsolved, summed = 0, unpack((1 << n_summed) - 1)
     for first in range(0, n_points, _BATCH):
         n_waiting = size = min(_BATCH, n_points - first)
         for i in range(size):
@@ -100,8 +100,11 @@ def _pivot(
         for i in range(size):
             solution = load(solutions, i * LANES)
             solution = where(unpack(held[i]) | (solution <= zero), zero, solution)
-            factors = splat(1 / total(solution), points) if sum_to_one else load(rescale, 0)
-            store_first(out, (first + i) * n_unknowns, n_unknowns, solution * factors)
+            factors = load(rescale, 0)
+            if n_summed:
+                share = 1 / total(where(summed, solution, zero))
+                factors = where(summed, splat(share, points), factors)
+            store_row(out, first + i, 0, solution * factors)
         for position in range(n_waiting):
             out[first + waiting[position], 0] = UNSOLVED
         n_unsolved += n_waiting

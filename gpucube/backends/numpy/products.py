@@ -15,13 +15,17 @@ from numba.extending import intrinsic
 from gpucube.backends.numpy.simd import (
     LANES,
     Vector,
+    add_pairs,
     address_of,
     broadcast,
+    fetch,
     multiply_add,
+    repeat_pair,
     vector_address,
 )
 
 ROWS = 8  # of `rows_times_panel`
+COLUMNS = 4  # of `add_columns`
 
 
 def _rows_in_registers(context: Any, itemsize: int) -> int:
@@ -38,11 +42,21 @@ def _rows_in_registers(context: Any, itemsize: int) -> int:
 
 
 def _multiply(
-    context: Any, builder: Any, dtype: Any, n_rows: int, depth: Any, left: Any, right: Any
+    context: Any,
+    builder: Any,
+    dtype: Any,
+    n_rows: int,
+    depth: Any,
+    left: Any,
+    right: Any,
+    in_pairs: bool = False,
+    ahead: Any = None,
 ) -> Iterator[Any]:
     """Emit `left @ right`, and yield its rows, a few from each loop over the depth.
 
     `left` is (address, step between rows, step along the depth); `right` is (address, step).
+    `in_pairs` takes two neighbouring values of `left` at each step, for the even and odd lanes.
+    `ahead` is (address, step) too: for each value of `left`, a step more is fetched from there.
     """
     (factors, row_step, depth_step), (panel, panel_step), vector = left, right, Vector(dtype)
     zeros = context.get_constant_null(vector)
@@ -53,11 +67,28 @@ def _multiply(
         with cgutils.for_range(builder, depth) as loop:
             address = builder.gep(panel, [builder.mul(loop.index, panel_step)])
             across = builder.load(builder.bitcast(address, zeros.type.as_pointer()), align=1)
+            if ahead is not None:
+                done = builder.mul(loop.index, intp_t(len(rows)))
+                done = builder.add(done, builder.mul(depth, intp_t(int(rows[0]))))
+                fetch(builder, builder.gep(ahead[0], [builder.mul(done, ahead[1])]))
             for start, slot in zip(starts, sums, strict=True):
-                factor = builder.load(builder.gep(start, [builder.mul(loop.index, depth_step)]))
-                terms = broadcast(builder, factor), across, builder.load(slot)
+                at = builder.gep(start, [builder.mul(loop.index, depth_step)])
+                factor = (
+                    repeat_pair(builder, at) if in_pairs else broadcast(builder, builder.load(at))
+                )
+                terms = factor, across, builder.load(slot)
                 builder.store(multiply_add(builder, vector, *terms), slot)
         yield from map(builder.load, sums)
+
+
+def _add_rows(
+    context: Any, builder: Any, rows: Any, out_type: Any, out: Any, at: Any, pitch: Any
+) -> None:
+    for row, sums in enumerate(rows):
+        offset = builder.add(at, builder.mul(pitch, intp_t(row)))
+        address = vector_address(context, builder, out_type, out, offset)
+        total = builder.load(address, align=1)
+        builder.store(builder.fadd(total, builder.fpext(sums, total.type)), address, align=1)
 
 
 @intrinsic
@@ -72,32 +103,75 @@ def add_square(
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = (address_of(context, builder, block, args[0], start) for start in args[1:3])
         operands = (a, intp_t(1), intp_t(LANES)), (b, intp_t(LANES))
-        for row, sums in enumerate(
-            _multiply(context, builder, block.dtype, LANES, args[3], *operands)
-        ):
-            offset = builder.add(args[5], builder.mul(args[6], intp_t(row)))
-            address = vector_address(context, builder, out, args[4], offset)
-            total = builder.load(address, align=1)
-            builder.store(builder.fadd(total, builder.fpext(sums, total.type)), address, align=1)
+        rows = _multiply(context, builder, block.dtype, LANES, args[3], *operands)
+        _add_rows(context, builder, rows, out, *args[4:])
 
     position = types.intp
     return types.void(block, position, position, position, out, position, position), generate
 
 
+def _rows_times(in_pairs: bool) -> Any:
+    def definition(typing: Any, block: Any, weights: Any, column: Any) -> Any:
+        result = types.containers.UniTuple(Vector(block.dtype), ROWS)
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            a, b = (
+                context.make_array(t)(context, builder, v)
+                for t, v in zip((block, weights), args, strict=False)
+            )
+            depth, pitch = cgutils.unpack_tuple(builder, b.shape)
+            left = a.data, builder.extract_value(a.shape, 1), intp_t(1 + in_pairs)
+            right = builder.gep(b.data, [args[2]]), pitch
+            ahead = builder.gep(a.data, [builder.mul(left[1], intp_t(2 * ROWS))]), left[2]
+            operands = depth, left, right, in_pairs, ahead
+            rows = _multiply(context, builder, block.dtype, ROWS, *operands)
+            sums = [add_pairs(builder, row) if in_pairs else row for row in rows]
+            return context.make_tuple(builder, result, sums)
+
+        return result(block, weights, types.intp), generate
+
+    return intrinsic(definition)
+
+
+# The vectors of `block[:ROWS] @ weights[:, column : column + 16]`.
+rows_times_panel = _rows_times(in_pairs=False)
+# The same in half the steps, for up to 8 columns of weights that are `paired`.
+rows_times_pairs = _rows_times(in_pairs=True)
+
+
+def paired(weights: np.ndarray) -> np.ndarray:
+    """Interleave each two rows of the first 8 columns."""
+    pairs = np.zeros((-(-len(weights) // 2), LANES), weights.dtype)
+    pairs[:, ::2], pairs[: len(weights) // 2, 1::2] = weights[::2, :8], weights[1::2, :8]
+    return pairs
+
+
 @intrinsic
-def rows_times_panel(typing: Any, block: Any, weights: Any, column: Any) -> Any:
-    """Return the vectors of `block[:ROWS] @ weights[:, column : column + 16]`."""
-    result = types.containers.UniTuple(Vector(block.dtype), ROWS)
+def add_columns(
+    typing: Any,
+    left: Any,
+    column: Any,
+    right: Any,
+    start: Any,
+    depth: Any,
+    ahead: Any,
+    out: Any,
+    at: Any,
+) -> Any:
+    """Add `left[:depth, column : column + 4].T @ B` to the float64 `out`, from `at`.
+
+    B is the (depth, 16) panel of `right` from `start`. As much is fetched from `ahead`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b = (
-            context.make_array(t)(context, builder, v)
-            for t, v in zip((block, weights), args, strict=False)
-        )
-        depth, pitch = cgutils.unpack_tuple(builder, b.shape)
-        left = a.data, builder.extract_value(a.shape, 1), intp_t(1)
-        right = builder.gep(b.data, [args[2]]), pitch
-        rows = _multiply(context, builder, block.dtype, ROWS, depth, left, right)
-        return context.make_tuple(builder, result, list(rows))
+        def place(index: int, offset: Any) -> tuple[Any, Any]:
+            table = context.make_array(signature.args[index])(context, builder, args[index])
+            return builder.gep(table.data, [offset]), builder.extract_value(table.shape, 1)
 
-    return result(block, weights, types.intp), generate
+        (first, pitch), wanted = place(0, args[1]), (place(2, args[5])[0], intp_t(LANES // COLUMNS))
+        operands = args[4], (first, intp_t(1), pitch), place(2, args[3]), False, wanted
+        rows = _multiply(context, builder, left.dtype, COLUMNS, *operands)
+        _add_rows(context, builder, rows, out, args[6], args[7], place(6, args[7])[1])
+
+    index = types.intp
+    return types.void(left, index, right, index, index, index, out, index), generate

@@ -3,12 +3,18 @@
 A pixel's result never depends on its neighbours, to the bit.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpucube.backends.numpy.decode import arguments, decoded, is_valid, scratch
-from gpucube.backends.numpy.products import ROWS, rows_times_panel
+from gpucube.backends.numpy.decode import (
+    arguments,
+    decoded,
+    is_valid,
+    scratch,
+)
+from gpucube.backends.numpy.products import ROWS, paired, rows_times_pairs, rows_times_panel
 from gpucube.backends.numpy.simd import (
     LANES,
     compiled,
@@ -18,15 +24,30 @@ from gpucube.backends.numpy.simd import (
     load,
     splat,
     store,
-    store_first,
+    store_row,
     total,
 )
+from gpucube.backends.numpy.transfer import read_only
 from gpucube.backends.protocol import Decoding, Tile
 
 
 def project(tile: Tile, decoding: Decoding, weights: np.ndarray, out: np.ndarray) -> None:
-    block = scratch(ROWS, len(weights), weights.dtype)
-    _project(*arguments(tile, decoding), weights, block, out)
+    block, stored = scratch(ROWS, len(weights), weights.dtype), tile.values
+    if _only_scales(decoding, stored):
+        weights = weights * decoding.gain[:, None]
+        decoding = replace(decoding, gain=np.ones_like(decoding.gain))
+    else:
+        stored = block[:0]
+    weights = paired(weights) if out.shape[1] <= LANES // 2 else weights
+    sources = read_only(stored), read_only(block)
+    _project(*arguments(tile, decoding), weights, block, *sources, out)
+
+
+def _only_scales(decoding: Decoding, values: np.ndarray) -> bool:
+    """Whether the weights can do the decoding. They read the bands in pairs."""
+    if values.dtype != decoding.gain.dtype or values.shape[1] % 2 or not np.isnan(decoding.nodata):
+        return False
+    return bool(decoding.gain.all() and not decoding.shift.any() and not decoding.offset.any())
 
 
 def residual_norms(
@@ -37,20 +58,35 @@ def residual_norms(
 
 
 @compiled
-def _project(values: Any, valid: Any, coding: Any, weights: Any, block: Any, out: Any) -> None:
+def _project(
+    values: Any,
+    valid: Any,
+    coding: Any,
+    weights: Any,
+    block: Any,
+    stored: Any,
+    ready: Any,
+    out: Any,
+) -> None:
+    """`stored` is the values if they need no decoding, and `ready` is the block."""
     (n_pixels, width), pitch = out.shape, block.shape[1]
     for first in range(0, n_pixels, ROWS):
-        n_rows = min(ROWS, n_pixels - first)
-        for row in range(n_rows):
-            for band in range(0, pitch, LANES):
-                store(block, row * pitch + band, decoded(values, first + row, band, coding))
-            if not is_valid(valid, first + row):
-                block[row, 0] = np.nan
-        for column in range(0, width, LANES):
-            sums = rows_times_panel(block, weights, column)
+        n_rows, rows = min(ROWS, n_pixels - first), ready
+        if first + ROWS <= len(stored):
+            rows = stored[first:]
+        else:
             for row in range(n_rows):
-                result = fma(sums[row], splat(0, block), sums[row])  # infinity becomes NaN
-                store_first(out, (first + row) * width + column, width - column, result)
+                for band in range(0, pitch, LANES):
+                    store(block, row * pitch + band, decoded(values, first + row, band, coding))
+        for column in range(0, width, LANES):
+            if width <= LANES // 2:
+                sums = rows_times_pairs(rows, weights, 0)
+            else:
+                sums = rows_times_panel(rows, weights, column)
+            for row in range(n_rows):
+                nothing = splat(0 if is_valid(valid, first + row) else np.nan, block)
+                result = fma(sums[row], nothing, sums[row])  # infinity becomes NaN too
+                store_row(out, first + row, column, result)
 
 
 @compiled

@@ -60,9 +60,26 @@ def broadcast(builder: Any, scalar: Any) -> Any:
     return builder.shuffle_vector(first, empty, _constant([0] * LANES))
 
 
+def repeat_pair(builder: Any, address: Any) -> Any:
+    pair_type = ir.VectorType(address.type.pointee, 2)
+    pair = builder.load(builder.bitcast(address, pair_type.as_pointer()), align=1)
+    return builder.shuffle_vector(pair, pair, _constant(lane % 2 for lane in range(LANES)))
+
+
+def add_pairs(builder: Any, vector: Any) -> Any:
+    """Put the sums of neighbouring lanes in the first half, and again in the second."""
+    halves = (_constant(2 * (lane % 8) + odd for lane in range(LANES)) for odd in (0, 1))
+    return builder.fadd(*(builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
+
+
 def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def fetch(builder: Any, address: Any) -> None:
+    address = builder.bitcast(address, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(2), _I32(1)])
 
 
 def _suffix(vector: Vector) -> str:
@@ -153,13 +170,26 @@ def store_first(typing: Any, array: Any, offset: Any, count: Any, values: Any) -
     return types.void(array, types.intp, types.intp, vector), generate
 
 
+@inlined
+def store_row(table: Any, row: int, column: int, values: Any) -> None:
+    """Write what fits in a row, where the rows are written in order.
+
+    A masked store is slow on some CPUs, so a short row spills into those that come after it.
+    """
+    width = table.shape[1]
+    at = row * width + column
+    if column + LANES <= width or (width < LANES and at + LANES <= table.size):
+        store(table, at, values)
+    else:
+        store_first(table, at, width - column, values)
+
+
 @intrinsic
 def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Start a value on its way to the cache. The offset may lie outside the array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(address_of(context, builder, array, *args), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(2), _I32(1)])
+        fetch(builder, address_of(context, builder, array, *args))
 
     return types.void(array, types.intp), generate
 

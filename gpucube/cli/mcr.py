@@ -1,0 +1,109 @@
+"""MCR-ALS from the command line: a map for each cube, and the spectra that they share."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpucube.cli import figures
+from gpucube.cli.job import Job, Stage
+from gpucube.cli.report import Section
+from gpucube.cube import Cube
+from gpucube.engine.estimator import check_choice
+from gpucube.engine.pixels import Spectra
+from gpucube.errors import InputError
+from gpucube.unmixing.constraints import NORMS, Constraints
+from gpucube.unmixing.mcr import MCRALS
+
+_SPECTRA = "spectra.csv"
+_MOST_CUBES_SHOWN = 12
+
+
+def stage(cubes: list[Cube]) -> Stage:
+    endings = [f"_{k + 1}" for k in range(len(cubes))] if len(cubes) > 1 else [""]
+    names = [f"concentrations{ending}.hdr" for ending in endings]
+    return Stage((*names, _SPECTRA), partial(_resolve, cubes[1:], names))
+
+
+def _model(settings: dict[str, Any]) -> MCRALS:
+    for option, choices in (
+        ("unimodal", ("concentrations", "spectra")),
+        ("normalize", tuple(NORMS)),
+    ):
+        if settings[option] is not None:
+            check_choice(f"--{option}", settings[option], choices)
+    if settings["closure"] and settings["normalize"]:
+        raise InputError("--closure and --normalize each set the components' scale: choose one.")
+    return MCRALS(
+        settings["components"],
+        init=settings["init"],
+        concentrations=Constraints(
+            closure=settings["closure"], unimodal=settings["unimodal"] == "concentrations"
+        ),
+        spectra=Constraints(
+            non_negative=not settings["signed_spectra"],
+            unimodal=settings["unimodal"] == "spectra",
+            normalize=settings["normalize"],
+        ),
+        max_iter=settings["max_iter"],
+        tol=settings["tol"],
+        random_state=settings["seed"],
+    )
+
+
+def _resolve(others: list[Cube], names: list[str], job: Job, pixels: Spectra) -> None:
+    model = _model(job.settings)
+    with (
+        job.timed("resolution"),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        maps = model.fit_transform([pixels, *others], out=[job.folder / name for name in names])
+    components, dead = maps[0].band_names.tolist(), (model.dead_components_ + 1).tolist()
+    job.write_spectra(_SPECTRA, model.components_, components)
+    job.summary["mcr"] = {
+        "components": model.n_components_,
+        "maps": dict(zip(names, job.settings["cubes"], strict=True)),
+        "lack_of_fit_percent": model.lack_of_fit_,
+        "cube_lack_of_fit_percent": model.cube_lack_of_fit_.tolist(),
+        "explained_variance_percent": model.explained_variance_,
+        "history_percent": model.history_.tolist(),
+        "stop_reason": model.stop_reason_,
+        "dead_components": dead,
+    }
+    if others:
+        job.facts["Cube"] += f", and {len(others)} more"
+    source = "as asked" if job.settings["components"] else "estimated"
+    ending = (
+        "not converged: raise --max-iter"
+        if model.stop_reason_ == "max_iter"
+        else model.stop_reason_
+    )
+    job.facts |= {
+        "Components": f"{model.n_components_} ({source})",
+        "Lack of fit": f"{model.lack_of_fit_:.4g}% ({model.explained_variance_:.3f}% explained)",
+        "Iterations": f"{model.n_iter_} ({ending})",
+    }
+    if dead:
+        job.facts["Dead components"] = f"{', '.join(map(str, dead))}: no more than noise; try fewer"
+    job.left_out(model)
+    _illustrate(job, model, maps, components[: figures.MOST_PANELS])
+
+
+def _illustrate(job: Job, model: MCRALS, maps: list[Cube], shown: list[str]) -> None:
+    first = f" The first {len(shown)} are shown." if model.n_components_ > len(shown) else ""
+    spectra = partial(figures.spectra, model.components_[: len(shown)], shown, job.cube)
+    job.sections.append(Section("Spectra", f"The resolved pure spectra.{first}", spectra))
+    parts = [image[..., : len(shown)] for image in maps[:_MOST_CUBES_SHOWN]]
+    tops = np.max([figures.tops(part) for part in parts], axis=0)
+    for name, part, misfit in zip(
+        job.settings["cubes"], parts, model.cube_lack_of_fit_, strict=False
+    ):
+        place = " This is the volume's middle slice." if part.ndim > 3 else ""
+        text = f"{name}, with a lack of fit of {misfit:.4g}%.{place}"
+        job.sections.append(
+            Section("Concentrations", text, partial(figures.maps, part, scale_tops=tops))
+        )
+    text = "A closer fit need not give truer spectra."
+    job.sections.append(Section("Convergence", text, partial(figures.history, model.history_)))

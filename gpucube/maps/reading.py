@@ -1,0 +1,29 @@
+"""Maps as users pass them: arrays of any backend, cubes or paths."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from gpucube import io
+from gpucube.engine.estimator import numbers
+from gpucube.errors import InputError
+
+
+def as_map(given: Any) -> np.ndarray:
+    """In float64, with NaN for no-data."""
+    given = io.open(given) if isinstance(given, str | os.PathLike) else given
+    values = numbers(given, "A map", allow_infinity=True)
+    if not values.size:
+        raise InputError(f"A map must hold values, and this one has the shape {values.shape}.")
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def as_image(given: Any) -> tuple[np.ndarray, bool]:
+    """A (rows, columns, components) map, and whether it came without the last axis."""
+    values = as_map(given)
+    if values.ndim not in (2, 3):
+        raise InputError(
+            f"A map must be (rows, columns) or (rows, columns, components), not {values.shape}."
+        )
+    return np.atleast_3d(values), values.ndim == 2

@@ -1,0 +1,147 @@
+"""MCR-ALS's pass over a cube: its concentrations, and the sums from which the spectra follow."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, padded
+from gpucube.engine.bands import widened
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.steps import Mapping, Projection, Reduction
+from gpucube.errors import InputError
+from gpucube.unmixing.constraints import Rules
+from gpucube.unmixing.profiles import Factor
+from gpucube.unmixing.rows import Knowns, RowSolver
+
+
+class Sums(NamedTuple):
+    """With A the concentrations times `scales`, and R = pixels / unit - A @ base."""
+
+    products: np.ndarray  # A.T @ R, in the good bands
+    gram: np.ndarray  # A.T @ A
+    error: float  # the sum of R's squares
+    n_pixels: int
+    power: float  # the sum of the pixels' squares
+
+
+class Member:
+    """One cube of a multiset. Spectra are (components, good bands), in the cube's units."""
+
+    def __init__(
+        self, pixels: Spectra, good: np.ndarray, unit: float, rules: Rules, knowns: Knowns
+    ) -> None:
+        self.pixels, self.good, self.unit, self.knowns = pixels, good, unit, knowns
+        self._rules, self.decoding = rules, pixels.decoding(good, 0.0, unit)
+        order = pixels.cube.order
+        self._factor = Factor(rules, knowns, order.image, order.flat)
+        self._latest: Sums | None = None
+
+    def _reduced(self, spectra: np.ndarray) -> tuple[Projection, np.ndarray]:
+        """The pixels and the spectra in an orthonormal basis of the spectra."""
+        basis, triangle = np.linalg.qr(spectra.T / self.unit)
+        return Projection.of(self.decoding, widened(basis.T, self.good, 0.0).T), triangle.T
+
+    def solving(self, spectra: np.ndarray) -> Mapping:
+        """The step that gives the concentrations under the constraints on single pixels."""
+        (reduction, model), function = self._reduced(spectra), self._rules.pixel_function
+
+        def solver(model: np.ndarray) -> RowSolver:
+            return RowSolver.of(
+                self._rules, self.knowns, model, self.pixels.real, self.pixels.count
+            )
+
+        restorer = solver(np.eye(len(spectra))) if function else None
+        return _Solving(reduction, solver(model), function, restorer, len(spectra))
+
+    def on_host(self, spectra: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
+        """The concentrations under all constraints but normalisation, in the pixels' order."""
+        reduction, model = self._reduced(spectra)
+        return self._factor.fitted(model, self.pixels.collect(reduction), previous)
+
+    def sums(self, amounts: Mapping, scales: np.ndarray, base: np.ndarray, needed: float) -> Sums:
+        """`needed` is the relative precision that the error must have.
+
+        Forming R is a third of the work. Without it the error is a small difference of large sums,
+        which serves while it is precise enough: on many pixels, and far from convergence.
+        """
+        sums = self._latest
+        if sums and self._rounding(sums) < needed * sums.error:
+            products, gram, _, count = self._pass(amounts, scales, None)
+            products -= gram @ base
+            error = sums.power - float(np.vdot(base, 2 * products + gram @ base))
+            if count == sums.n_pixels and self._rounding(sums) < needed * error:
+                self._latest = Sums(products, gram, error, count, sums.power)
+                return self._latest
+        products, gram, error, count = self._pass(amounts, scales, base)
+        power = error + float(np.vdot(base, 2 * products + gram @ base))
+        self._latest = Sums(products, gram, error, count, power)
+        return self._latest
+
+    def _rounding(self, sums: Sums) -> float:
+        return 4 * float(np.finfo(self.pixels.real).eps) * sums.power / np.sqrt(sums.n_pixels or 1)
+
+    def _pass(self, amounts: Mapping, scales: np.ndarray, base: np.ndarray | None) -> Any:
+        real = self.pixels.real
+        table = None if base is None else padded(widened(base, self.good, 0.0), real)
+        step = _Summing(amounts, self.decoding, scales.astype(real), table)
+        sums, squares, count = self.pixels.reduce(step)
+        products, gram = np.split(sums, [len(self.good)], axis=1)
+        return products[:, self.good], (gram + gram.T) / 2, float(squares[0]), int(count[0])
+
+
+@dataclass(frozen=True)
+class _Solving(Mapping):
+    label = "Resolving"
+    reduction: Projection
+    solver: RowSolver
+    function: Any
+    restorer: RowSolver | None
+    width: int
+
+    def memory(self, backend: Backend) -> Memory:
+        return self.solver.memory(backend)
+
+    def new(self, backend: Backend, tile: Tile, real: np.dtype) -> Array:
+        amounts = self.solver(backend, self.reduction.new(backend, tile, real), tile.start)
+        if not self.restorer:
+            return amounts
+        missing, changed = amounts * 0, self.function(amounts)
+        if not backend.owns(changed) or changed.shape != missing.shape:
+            raise InputError("pixel_function must return an array like the one that it is given.")
+        missing += changed.astype(real, copy=False)
+        return self.restorer(backend, missing, tile.start)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[...] = self.new(backend, tile, out.dtype)
+
+
+class Held(Mapping):
+    """Concentrations that lie on the host, in the pixels' order."""
+
+    label = "Writing"
+
+    def __init__(self, table: np.ndarray) -> None:
+        self._table, self.width = table, table.shape[1]
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[...] = backend.load([self._table[tile.start : tile.start + len(out)]], out.dtype)
+
+
+@dataclass(frozen=True)
+class _Summing(Reduction):
+    label = "Resolving"
+    tile_factor = 2  # it makes several calls for each tile
+    amounts: Mapping
+    decoding: Decoding
+    scales: Array
+    base: Array
+
+    def memory(self, backend: Backend) -> Memory:
+        own = backend.residual_sums_memory(len(self.scales), len(self.decoding.gain))
+        return own.plus(self.amounts.memory(backend)).plus(Memory(2 * self.scales.nbytes))
+
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, ...]:
+        amounts = self.amounts.new(backend, tile, self.scales.dtype)
+        sums = backend.residual_sums(tile, self.decoding, amounts, self.scales, self.base)
+        return *sums, (amounts[:, 0] == amounts[:, 0]).sum().reshape(1)

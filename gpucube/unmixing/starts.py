@@ -1,0 +1,101 @@
+"""Starting spectra for MCR-ALS, as (components, good bands)."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from gpucube.engine.bands import spread_over, widened
+from gpucube.engine.moments import Moments
+from gpucube.engine.pixels import Spectra
+from gpucube.unmixing.concentrations import Member
+from gpucube.unmixing.constraints import Rules
+from gpucube.unmixing.nnls import unmixing
+from gpucube.unmixing.vca import VCA
+
+_POOL, _LEAST_SHARE = 8192, 256  # pixels that stand for a multiset, and for each of its cubes
+_NOISE_OFFSET = 0.05  # of the largest mean: it keeps SIMPLISMA off bands that hold only noise
+
+
+def _spread(pixels: Spectra, count: int) -> np.ndarray:
+    """The numbers of up to `count` pixels, which are the same ones in every layout."""
+    order = pixels.cube.order
+    places = np.arange(pixels.count) if pixels.count <= count else spread_over(pixels.count, count)
+    return order.numbers(np.unravel_index(places, order.shape))
+
+
+def purest_pixels(cubes: list[Spectra], good: np.ndarray, count: int | None, random: Any) -> Any:
+    """VCA. A multiset pools some pixels of each cube with that cube's own endmembers."""
+    if len(cubes) == 1:
+        return VCA(count, random_state=random).fit(cubes[0]).endmembers_[:, good]
+    pool, share = [], max(_POOL // len(cubes), _LEAST_SHARE)
+    for pixels in cubes:
+        pool.append(pixels.on_host(_spread(pixels, share))[:, good])
+        if pixels.count > share:
+            wanted = min(count or 1, pixels.shared["moments"].count)
+            pool.append(VCA(wanted, random_state=random).fit(pixels).endmembers_[:, good])
+    table = np.concatenate(pool).astype(np.result_type(*(pixels.real for pixels in cubes)))
+    return VCA(count, random_state=random, backend="numpy").fit(table).endmembers_
+
+
+def purest_bands(moments: Moments, count: int) -> np.ndarray:
+    """SIMPLISMA (Windig and Guilment, 1991): the purest bands' values stand for concentrations."""
+    means, spreads = np.abs(moments.mean), np.sqrt(moments.variances)
+    offset = _NOISE_OFFSET * (means.max() or spreads.max() or 1)
+    purities, lengths = spreads / (means + offset), np.hypot(means, spreads + offset)
+    products = moments.about_origin().divided(lengths).matrix() / moments.count
+    left, directions = products.diagonal().copy(), np.empty((0, len(means)))
+    chosen: list[int] = []
+    for _ in range(count):  # a band's weight is the part of it that those before do not explain
+        scores = purities * left
+        scores[chosen] = -np.inf
+        chosen.append(int(scores.argmax()))
+        direction = products[chosen[-1]] - directions[:, chosen[-1]] @ directions
+        direction *= left[chosen[-1]] ** -0.5 if left[chosen[-1]] > moments.eps else 0
+        left, directions = left - direction**2, np.vstack([directions, direction])
+    return (
+        np.linalg.lstsq(products[np.ix_(chosen, chosen)], products[chosen], rcond=None)[0] * lengths
+    )
+
+
+def aligned(spectra: np.ndarray, members: list[Member], rules: Rules, known: np.ndarray) -> Any:
+    """Order and scale found spectra to suit what is known, which names components by number."""
+    costs, sizes = _mismatch(spectra.T, known)
+    amounts, known_amounts = _sample(spectra, members)
+    more_costs, more_sizes = _mismatch(amounts, known_amounts)
+    each = np.arange(len(spectra))
+    order = linear_sum_assignment((costs + more_costs - 1e-9 * np.eye(len(each))).T)[1]
+    factors = np.ones(len(each))
+    if rules.closed.any():
+        closed = amounts[:, order][:, rules.closed]
+        shares = np.linalg.lstsq(closed, np.full(len(closed), rules.total), rcond=None)[0]
+        usual = rules.total / (closed.sum(axis=1).mean() or 1) if len(closed) else rules.total
+        factors[rules.closed] = 1 / (shares if (shares > 0).all() else usual)
+    for wanted in (1 / more_sizes[order, each], sizes[order, each]):
+        factors = np.where(wanted > 0, wanted, factors)
+    return spectra[order] * factors[:, None]
+
+
+def _sample(spectra: np.ndarray, members: list[Member]) -> tuple[np.ndarray, np.ndarray]:
+    """Some pixels' plain NNLS amounts, and what is known of them."""
+    amounts, known = [], []
+    for member in members:
+        pixels, rows = member.pixels, [group.rows for group in member.knowns.groups]
+        rows = [_spread(pixels, _LEAST_SHARE), *(r[:: 1 + len(r) // _LEAST_SHARE] for r in rows)]
+        numbers = np.concatenate(rows)
+        step = unmixing(pixels, widened(spectra, member.good, 0.0), member.good, False, False)
+        amounts.append(pixels.subset(numbers).collect(step))
+        known.append(member.knowns.at(numbers))
+    valid = ~np.isnan(np.concatenate(amounts)[:, 0])
+    return np.concatenate(amounts, dtype=np.float64)[valid], np.concatenate(known)[valid]
+
+
+def _mismatch(profiles: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each found profile and each known one: a cost from 0 to 1, and the factor that fits."""
+    is_known, values = ~np.isnan(known), np.nan_to_num(known)
+    squares, products = (profiles**2).T @ is_known, profiles.T @ values
+    with np.errstate(all="ignore"):
+        misses = 1 - np.nan_to_num(products / np.sqrt(squares * (values**2).sum(axis=0)))
+        shares = np.nan_to_num(squares / (profiles**2).sum(axis=0)[:, None])  # where 0 belongs
+        sizes = np.where(products > 0, products / squares, np.nan)
+    return np.where(values.any(axis=0), misses, shares), sizes
