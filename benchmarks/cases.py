@@ -114,7 +114,7 @@ CASES = [
     ),
     Case("hdbscan Indian Pines, all bands", HDBSCAN("brute"), Workload(real="pines")),
     Case("hdbscan 10,000 x 224, 100 materials", HDBSCAN("brute"), Workload(100, materials=100)),
-    Case("mcr S, to an equal fit", MCRALS(None), S, least_ratio=2),
+    Case("mcr S, to an equal fit", MCRALS(to_equal_fit=True), S, least_ratio=2),
     *(Case(f"mcr {name}", MCRALS(), workload) for name, workload in _UNTUNED.items()),
     *_GPU,
 ]

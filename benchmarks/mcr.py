@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,20 @@ import gpucube
 from benchmarks import torch_peers
 from benchmarks.jobs import Peer
 
-_MOST_ITERATIONS = 500
 _SLOW_PEER_SHARE = 20  # these loop over the pixels, so they get a part, and their time is scaled
+_equal_counts: dict[Any, tuple[int, int]] = {}
 
 
 @dataclass(frozen=True)
 class MCRALS:
     """`n_iter` iterations from blurred endmembers. The error is the lack of fit, in a sample.
 
-    With `n_iter=None` we make a default fit, and a peer runs until it is as close, or gives up.
+    Clipping stops improving, and then diverges. With `to_equal_fit` it runs to its best iterate,
+    and we run until we are as close.
     """
 
-    n_iter: int | None = 10
+    n_iter: int = 10
+    to_equal_fit: bool = False
     slow_peers: bool = False
 
     @property
@@ -32,14 +35,27 @@ class MCRALS:
     def _start(self, truth: np.ndarray) -> np.ndarray:
         return 0.7 * truth + 0.3 * truth.mean(axis=0)
 
-    def _fit(self, cube: Any, truth: np.ndarray, backend: str) -> gpucube.MCRALS:
-        options = {} if self.n_iter is None else {"max_iter": self.n_iter, "tol": 0}
+    def _fit(self, cube: Any, truth: np.ndarray, backend: str, n_iter: int) -> gpucube.MCRALS:
+        model = gpucube.MCRALS(init=self._start(truth), max_iter=n_iter, tol=0, backend=backend)
         with warnings.catch_warnings(action="ignore"):
-            return gpucube.MCRALS(init=self._start(truth), backend=backend, **options).fit(cube)
+            return model.fit(cube)
+
+    def _counts(self, cube: Any, truth: np.ndarray) -> tuple[int, int]:
+        """Our iterations and the peer's. The warm-up finds them."""
+        if not self.to_equal_fit:
+            return self.n_iter, self.n_iter
+        key = cube.size, truth.tobytes()
+        if key not in _equal_counts:
+            table = cube.reshape(-1, cube.shape[-1])
+            steps = islice(_clipping(table, self._start(truth)), self.n_iter)
+            misfits = [np.sqrt(np.square(table - c @ s).sum(dtype="f8")) for c, s in steps]
+            goal = 100 * min(misfits) / np.sqrt(np.square(table).sum(dtype="f8"))
+            history = self._fit(cube, truth, "numpy", self.n_iter).history_
+            _equal_counts[key] = 1 + int(np.sum(history > goal)), 1 + int(np.argmin(misfits))
+        return _equal_counts[key]
 
     def ours(self, cube: Any, truth: np.ndarray, backend: str) -> Any:
-        model = self._fit(cube, truth, backend)
-        _reached[self] = model.lack_of_fit_
+        model = self._fit(cube, truth, backend, self._counts(cube, truth)[0])
         return model.components_[:, model.good_bands_]
 
     def peers(self, backend: str) -> dict[str, Peer]:
@@ -47,21 +63,11 @@ class MCRALS:
             return {"PyTorch": lambda X, truth: torch_peers.mcr(X, self._start(truth), self.n_iter)}
         if self.slow_peers:
             return {"pyMCR": self._pymcr, "SpectroChemPy": self._spectrochempy}
-        return {"NumPy": self._clipping}
+        return {"NumPy": self._numpy}
 
-    def _clipping(self, table: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        table = table.astype(np.result_type(table, np.float32), copy=False)
-        spectra = self._start(truth).astype(table.dtype)
-        power = None if self.n_iter else np.einsum("ij,ij->", table, table, dtype=np.float64)
-        for _ in range(self.n_iter or _MOST_ITERATIONS):
-            amounts = np.maximum(table @ np.linalg.pinv(spectra), 0)
-            gram, products = amounts.T @ amounts, amounts.T @ table
-            spectra = np.maximum(np.linalg.pinv(gram) @ products, 0)
-            if power:
-                left = power - np.sum(spectra * (2 * products - gram @ spectra), dtype=np.float64)
-                if 100 * np.sqrt(max(left, 0) / power) <= _reached[self]:
-                    break
-        return spectra
+    def _numpy(self, table: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        last = self._counts(table, truth)[1] - 1
+        return next(islice(_clipping(table, self._start(truth)), last, None))[1]
 
     def _pymcr(self, table: np.ndarray, truth: np.ndarray) -> np.ndarray:
         from pymcr.mcr import McrAR
@@ -90,4 +96,10 @@ class MCRALS:
         return lack_of_fit
 
 
-_reached: dict[MCRALS, float] = {}  # our latest lack of fit, which always precedes the peers' turn
+def _clipping(table: np.ndarray, start: np.ndarray) -> Any:
+    table = table.astype(np.result_type(table, np.float32), copy=False)
+    spectra = start.astype(table.dtype)
+    while True:
+        amounts = np.maximum(table @ np.linalg.pinv(spectra), 0)
+        spectra = np.maximum(np.linalg.solve(amounts.T @ amounts, amounts.T @ table), 0)
+        yield amounts, spectra

@@ -20,7 +20,7 @@ def spanning_tree(backend: Backend, tree: Tree, points: Array, cores: Array) -> 
         bounds[int(sizes.argmax())] = 0  # the dearest search is spared: the others reach out to it
         marks = Marks(floors, shared_under(backend, groups))
         backend.cheapest_edges(tree, marks, points, edges, bounds, alone=False)
-        leaders = _least_costs(backend, edges, len(sizes))[1]
+        leaders = _least_costs(backend, edges, len(sizes))[1] if found else groups.copy()
         offers = leaders, partners[leaders], edges.costs[leaders]
         taken, renamed, sizes = join_groups(to_host(groups[offers[1]]), sizes)
         taken = xp.asarray(taken)

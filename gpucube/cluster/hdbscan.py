@@ -247,13 +247,16 @@ class HDBSCAN(ClusterMixin, Estimator):
             self.cluster_centers_ = mean_spectra(pixels, space, self.labels_, self.n_clusters_)
 
     def _image(self, xp: Any, judge: Callable[[Any, Array, Array], Array], dtype: Any) -> Array:
-        """Judge every pixel, in pieces, so that the result is all the memory it takes."""
-        anchors = self._anchors.reshape(-1)
+        if self._reach is None:  # judging the points in their own order reads memory in order
+            points = xp.arange(self.n_samples_ + 1, dtype=np.int32)
+            points[-1] = -1
+            verdicts = judge(xp, points, xp.zeros(1, self._hierarchy.cores.dtype))
+            return verdicts.astype(dtype, copy=False)[self._anchors]
+        anchors, reach = self._anchors.reshape(-1), self._reach.reshape(-1)
         image = xp.empty(len(anchors), dtype)
-        for run in runs(len(image), max(self.n_samples_ // 2, len(image) // _PIECES)):
-            rows, no_reach = slice(run.start, run.stop), xp.zeros(1, self._hierarchy.cores.dtype)
-            reach = no_reach if self._reach is None else self._reach.reshape(-1)[rows]
-            image[rows] = judge(xp, anchors[rows], reach)
+        for run in runs(len(image), max(self.n_samples_ // 2, len(image) // _PIECES)):  # for memory
+            rows = slice(run.start, run.stop)
+            image[rows] = judge(xp, anchors[rows], reach[rows])
         return image.reshape(self._anchors.shape)
 
     def _in_points(self, size: int | float) -> int:

@@ -323,6 +323,26 @@ smallest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
+def _transposed(builder: Any, rows: list[Any], group: int) -> list[Any]:
+    """Shuffles are cheap inside 128 bits, which hold a `group` of lanes, and of whole groups."""
+    half, lanes = group // 2, range(LANES)
+    zips = [
+        _constant(i - i % group + h + i % group // 2 + LANES * (i % 2) for i in lanes)
+        for h in (0, half)
+    ]
+    for _ in range(group.bit_length() - 1):  # perfect shuffles transpose each small square
+        pairs = [(rows[i], rows[i + half]) for i in lanes if i % group < half]
+        rows = [builder.shuffle_vector(a, b, order) for a, b in pairs for order in zips]
+    while group < LANES:  # then the squares change places
+        swaps = [
+            _constant((i & ~group) + h + LANES * bool(i & group) for i in lanes) for h in (0, group)
+        ]
+        pairs = [(rows[i & ~group], rows[i | group]) for i in lanes]
+        rows = [builder.shuffle_vector(*pairs[i], swaps[bool(i & group)]) for i in lanes]
+        group *= 2
+    return rows
+
+
 @intrinsic
 def transpose(
     typing: Any, source: Any, start: Any, pitch: Any, target: Any, at: Any, target_pitch: Any
@@ -336,11 +356,7 @@ def transpose(
             return vector_address(context, builder, array_type, array, offset)
 
         rows = [builder.load(row(source, args[:3], i), align=1) for i in range(LANES)]
-        half = LANES // 2
-        zips = [_constant(h + i // 2 + LANES * (i % 2) for i in range(LANES)) for h in (0, half)]
-        for _ in range(4):  # four perfect shuffles swap the four row bits with the column bits
-            pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [builder.shuffle_vector(a, b, lanes) for a, b in pairs for lanes in zips]
+        rows = _transposed(builder, rows, 128 // source.dtype.bitwidth)
         for i, values in enumerate(rows):
             builder.store(values, row(target, args[3:], i), align=1)
 

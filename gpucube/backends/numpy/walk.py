@@ -84,11 +84,11 @@ def _measure(
 ) -> int:
     """Fill `walk.costs` for some slots, and return those that want an entry."""
     (low, high, first), n_axes, keen = corners, queries.shape[1], 0
-    while count_bits(slots) >= 4:  # they share each load, and hide each other's latency
+    while count_bits(slots) >= 3:  # four share each load, and hide each other's latency
         i, slots = next_slot(slots)
         j, slots = next_slot(slots)
         k, slots = next_slot(slots)
-        m, slots = next_slot(slots)
+        m, slots = next_slot(slots or 1 << i)
         p, q = element(walk.offsets, i), element(walk.offsets, j)
         r, s = element(walk.offsets, k), element(walk.offsets, m)
         a = b = c = d = splat(0, queries)
@@ -121,9 +121,9 @@ def _measure(
 
 
 @inlined
-def begin(tree: Any, count: int) -> tuple[int, int, int]:
+def begin(tree: Any, count: int) -> tuple[int, int, int, int]:
     """Start with the first `count` slots, and return the place to pass to `advance`."""
-    return len(tree[3]) - 1, 0, (1 << count) - 1
+    return len(tree[3]) - 1, 0, (1 << count) - 1, 0
 
 
 @inlined
@@ -141,29 +141,42 @@ def _enter(tree: Any, marks: Any, queries: Any, walk: Any, place: Any) -> None:
 
 
 @inlined
+def _take_next(walk: Any, level: int) -> int:
+    """Take the nearest entry off the agenda, as a bit.
+
+    Once no query lies inside a leaf, their order gains less than it costs, and all go at once.
+    """
+    agenda, never = load(walk.agenda, level * LANES), splat(np.inf, walk.agenda)
+    least, entries = smallest(agenda), bits(agenda < never)
+    if level > 1 or least == 0:
+        entries &= bits(agenda == splat(least, walk.agenda))
+        entries &= -entries
+    store(walk.agenda, level * LANES, where(unpack(entries), never, agenda))
+    return entries
+
+
+@inlined
 def advance(tree: Any, marks: Any, queries: Any, walk: Any, place: Any) -> tuple[Any, int, int]:
     """Go on, nearest first, to a leaf that holds a wanted point, and leave its `walk.costs`.
 
     Returns the new place, the leaf, and the slots that want one of its points: none at the end.
     """
-    (level, index, entering), never = place, splat(np.inf, queries)
+    level, index, entering, entries = place
     while level < len(tree[3]):
         if entering:
             _enter(tree, marks, queries, walk, (level, index, entering))
-        agenda, entering = load(walk.agenda, level * LANES), 0
-        least = smallest(agenda)
-        if least == np.inf:
-            level, index = level + 1, index >> 4
+        entering, entries = 0, entries or _take_next(walk, level)
+        if not entries:
+            level, index = level + 1, index // LANES
             continue
-        entry = lowest_bit(bits(agenda == splat(least, queries)))
-        store(walk.agenda, level * LANES, where(unpack(1 << entry), never, agenda))
+        entry, entries = next_slot(entries)
         gaps, child = load(walk.gaps, (level * LANES + entry) * LANES), index * LANES + entry
         slots = bits(gaps < load(walk.bounds, 0)) & element(walk.askers, level)
         if level == 1:
             corners = tree[0], tree[0], child * queries.shape[1] * LANES
             slots = _measure(corners, marks, child, queries, walk, slots, False)
             if slots:
-                return (level, index, 0), child, slots
+                return (level, index, 0, entries), child, slots
         elif slots:
             level, index, entering = level - 1, child, slots
     return place, 0, 0
