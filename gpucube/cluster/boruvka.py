@@ -12,7 +12,8 @@ from gpucube.engine.progress import report
 def spanning_tree(backend: Backend, tree: Tree, points: Array, cores: Array) -> list[Array]:
     """Return the edges' two ends and their costs. Of equally light trees, it may be any."""
     xp, n_points = backend.xp, len(points)
-    floors, sizes, found = least_under(backend, cores), np.ones(n_points, np.int32), []
+    floors, sizes = least_under(backend, cores), np.ones(n_points, np.int32)
+    found: list[list[Array]] = []
     groups, partners = xp.arange(n_points, dtype=np.int32), xp.full(n_points, -1, np.int32)
     edges = Edges(groups, cores.copy(), partners)
     while len(sizes) > 1:
