@@ -17,6 +17,7 @@ _OPTIONS = {
     r"\binit(?= must)": "--init",
     r"\btol(?= must)": "--tol",
     r"\bconcentrations\.unimodal\b": "--unimodal concentrations",
+    r"pass a table, or a list with one for each run": "give each run as a table in its own file",
     r"\bmin_samples=": "--min-samples ",
     r"\bmin_cluster_size\b": "--min-cluster-size",
     r"\bmax_samples\b": "--max-samples",

@@ -97,13 +97,13 @@ def _illustrate(job: Job, model: MCRALS, maps: list[Cube], shown: list[str]) -> 
     job.sections.append(Section("Spectra", f"The resolved pure spectra.{first}", spectra))
     parts = [image[..., : len(shown)] for image in maps[:_MOST_CUBES_SHOWN]]
     tops = np.max([figures.tops(part) for part in parts], axis=0)
-    for name, part, misfit in zip(
-        job.settings["cubes"], parts, model.cube_lack_of_fit_, strict=False
-    ):
+    rows = zip(job.settings["cubes"], parts, model.cube_lack_of_fit_, strict=False)
+    for k, (name, part, misfit) in enumerate(rows, 1):
+        number = f" {k}" if len(maps) > 1 else ""
         place = " This is the volume's middle slice." if part.ndim > 3 else ""
         text = f"{name}, with a lack of fit of {misfit:.4g}%.{place}"
         job.sections.append(
-            Section("Concentrations", text, partial(figures.maps, part, scale_tops=tops))
+            Section(f"Concentrations{number}", text, partial(figures.maps, part, scale_tops=tops))
         )
     text = "A closer fit need not give truer spectra."
     job.sections.append(Section("Convergence", text, partial(figures.history, model.history_)))

@@ -119,6 +119,10 @@ def chosen_components(given: Any, name: str, count: int) -> np.ndarray:
             f"{name} must be True, False or a list of components from 0 to {count - 1}, "
             f"not {given!r}."
         )
+    if len(np.unique(chosen)) < len(chosen):
+        raise InputError(
+            f"{name} repeats a component: for a mask, write True and False, not 1 and 0."
+        )
     return np.isin(range(count), chosen)
 
 

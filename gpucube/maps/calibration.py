@@ -9,7 +9,7 @@ import scipy.stats
 
 from gpucube.engine.estimator import numbers
 from gpucube.errors import InputError
-from gpucube.maps.reading import as_map
+from gpucube.maps.reading import as_list, as_map
 
 
 class Prediction(NamedTuple):
@@ -26,6 +26,7 @@ class Calibration:
     """`mean score = intercept + slope * concentration`. The errors are standard errors."""
 
     component: int | None
+    n_components: int | None  # of the maps
     concentrations: np.ndarray
     scores: np.ndarray  # each image's mean
     slope: float
@@ -50,7 +51,7 @@ class Calibration:
         The errors are those of the line and of an image's scatter about it. `noise`, the standard
         deviation of one pixel's score, adds to those of the pixels.
         """
-        pixels = (_scores(image, self.component) - self.intercept) / self.slope
+        pixels = (_scores(image, self.component, self.n_components) - self.intercept) / self.slope
         bulk, known = float(np.nanmean(pixels)), self.concentrations
 
         def error_at(concentration: Any) -> Any:
@@ -61,7 +62,7 @@ class Calibration:
         return Prediction(bulk, float(error_at(bulk)), pixels, pixel_errors)
 
 
-def calibrate(maps: Any, concentrations: Any, component: int | None = None) -> Calibration:
+def calibrate(maps: Any, concentrations: Any, component: int | None) -> Calibration:
     """Regress each map's mean score on its known concentration.
 
     Parameters
@@ -69,23 +70,27 @@ def calibrate(maps: Any, concentrations: Any, component: int | None = None) -> C
     maps : list of arrays, Cubes or paths
         At least three, resolved with the same spectra.
     concentrations : one number for each map
-    component : int, optional
-        Its place on the maps' last axis. Without it, the maps have no such axis.
+    component : int or None
+        Its place on the maps' last axis, or None if they have no such axis.
     """
-    if not isinstance(maps, list | tuple) or len(maps) < 3:
-        raise InputError("calibrate needs a list of at least three maps, to estimate its errors.")
+    maps = as_list(maps, 3)
+    count = None if component is None else as_map(maps[0]).shape[-1]
     known = numbers(concentrations, "concentrations", (len(maps),))
     if np.isnan(known).any() or not np.ptp(known):
         raise InputError("concentrations must all be known, and not all the same.")
-    scores = np.array([np.nanmean(_scores(image, component)) for image in maps])
+    scores = np.array([np.nanmean(_scores(image, component, count)) for image in maps])
     if not np.ptp(scores) or not (line := scipy.stats.linregress(known, scores)).slope:
         raise InputError("The scores do not change with the concentration: check component.")
     figures = line.slope, line.intercept, line.stderr, line.intercept_stderr, line.rvalue**2
-    return Calibration(component, known, scores, *map(float, figures))
+    return Calibration(component, count, known, scores, *map(float, figures))
 
 
-def _scores(image: Any, component: int | None) -> np.ndarray:
+def _scores(image: Any, component: int | None, count: int | None) -> np.ndarray:
     values = as_map(image)
+    if count is not None and values.shape[-1] != count:
+        raise InputError(
+            f"A map must end in all {count} components, not have shape {values.shape}."
+        )
     if component is None and values.ndim > 2 and values.shape[-1] > 1:
         raise InputError(f"A map of shape {values.shape} has several components: pass component.")
     if component is not None:

@@ -7,11 +7,24 @@ import numpy as np
 
 from gpucube import io
 from gpucube.engine.estimator import numbers
+from gpucube.engine.multiset import is_multiset
 from gpucube.errors import InputError
+
+
+def as_list(maps: Any, least: int) -> list[Any]:
+    """From a list, or from an array that stacks them along its first axis."""
+    if (
+        not (isinstance(maps, list | tuple) or (isinstance(maps, np.ndarray) and maps.ndim > 2))
+        or len(maps) < least
+    ):
+        raise InputError(f"maps must be a list of at least {least} maps.")
+    return list(maps)
 
 
 def as_map(given: Any) -> np.ndarray:
     """In float64, with NaN for no-data."""
+    if is_multiset(given):
+        raise InputError("Expected one map, and got a list of them: pass one at a time.")
     given = io.open(given) if isinstance(given, str | os.PathLike) else given
     values = numbers(given, "A map", allow_infinity=True)
     if not values.size:

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from gpucube.engine.estimator import is_count, numbers
 from gpucube.errors import InputError
-from gpucube.maps.reading import as_image
+from gpucube.maps.reading import as_image, as_list
 
 _MOST_FACTOR = 32
 _SMOOTHINGS = 10.0 ** np.arange(-0.5, -6.1, -0.5)
@@ -37,9 +37,7 @@ def superresolve(
         The weight of the squared gradient, against the mean squared misfit. By default it is chosen
         for each component, as the one that best predicts pixels that are held out.
     """
-    if not isinstance(maps, list | tuple) or len(maps) < 2:
-        raise InputError("superresolve needs a list of at least two maps.")
-    images, flags = zip(*map(as_image, maps), strict=True)
+    images, flags = zip(*map(as_image, as_list(maps, 2)), strict=True)
     if len({image.shape for image in images}) > 1:
         raise InputError("The maps must all have the same shape.")
     stack, shifts = np.stack(images), numbers(shifts, "shifts", (len(images), 2))

@@ -70,6 +70,7 @@ class Alternation:
         self._factor = Factor(
             rules, known, lambda rows: widened(rows.T, good, np.nan), lambda rows: rows[:, good].T
         )
+        self.known_spectra = known.at(np.arange(good.sum())).T
         fixed_amounts = amounts.closed | np.any([m.knowns.fix_scale for m in members], axis=0)
         fixed_spectra = rules.closed | known.fix_scale
         _check_scales(amounts, fixed_amounts | rules.normalized)

@@ -1,18 +1,23 @@
 """MCR-ALS's pass over a cube: its concentrations, and the sums from which the spectra follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, padded
-from gpucube.engine.bands import widened
+from gpucube.engine.bands import probe, widened
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Mapping, Projection, Reduction
+from gpucube.engine.summation import commonest
 from gpucube.errors import InputError
 from gpucube.unmixing.constraints import Rules
 from gpucube.unmixing.profiles import Factor
 from gpucube.unmixing.rows import Knowns, RowSolver
+
+_CANCELLATION = 16
 
 
 class Sums(NamedTuple):
@@ -34,8 +39,14 @@ class Member:
         self.pixels, self.good, self.unit, self.knowns = pixels, good, unit, knowns
         self._rules, self.decoding = rules, pixels.decoding(good, 0.0, unit)
         order = pixels.cube.order
-        self._factor = Factor(rules, knowns, order.image, order.flat)
+        on_host = replace(rules, pixel_function=rules.pixel_function and self._on_backend)
+        self._factor = Factor(on_host, knowns, order.image, order.flat)
         self._latest: Sums | None = None
+
+    def _on_backend(self, rows: np.ndarray) -> np.ndarray:
+        backend = self.pixels.backend
+        amounts = backend.xp.asarray(rows, self.pixels.real)
+        return to_host(_changed(backend, self._rules.pixel_function, amounts))
 
     def _reduced(self, spectra: np.ndarray) -> tuple[Projection, np.ndarray]:
         """The pixels and the spectra in an orthonormal basis of the spectra."""
@@ -65,21 +76,33 @@ class Member:
         Forming R is a third of the work. Without it the error is a small difference of large sums,
         which serves while it is precise enough: on many pixels, and far from convergence.
         """
-        sums = self._latest
-        if sums and self._rounding(sums) < needed * sums.error:
+        latest = self._latest
+        if latest and self._may_skip(latest, base, needed):
             products, gram, _, count = self._pass(amounts, scales, None)
             products -= gram @ base
-            error = sums.power - float(np.vdot(base, 2 * products + gram @ base))
-            if count == sums.n_pixels and self._rounding(sums) < needed * error:
-                self._latest = Sums(products, gram, error, count, sums.power)
-                return self._latest
+            error = latest.power - float(np.vdot(base, 2 * products + gram @ base))
+            sums = Sums(products, gram, error, count, latest.power)
+            if count == latest.n_pixels and self._may_skip(sums, base, needed):
+                self._latest = sums
+                return sums
         products, gram, error, count = self._pass(amounts, scales, base)
         power = error + float(np.vdot(base, 2 * products + gram @ base))
+        if latest and count == latest.n_pixels:
+            power = latest.power
+        elif _model_size(gram, base) > _CANCELLATION * power:
+            power = self._pass(amounts, scales, 0 * base)[2]
         self._latest = Sums(products, gram, error, count, power)
         return self._latest
 
-    def _rounding(self, sums: Sums) -> float:
-        return 4 * float(np.finfo(self.pixels.real).eps) * sums.power / np.sqrt(sums.n_pixels or 1)
+    def _may_skip(self, sums: Sums, base: np.ndarray, needed: float) -> bool:
+        size, eps = max(sums.power, _model_size(sums.gram, base)), np.finfo(self.pixels.real).eps
+        is_precise = 4 * eps * size < needed * sums.error * np.sqrt(sums.n_pixels)
+        return bool(is_precise) and not self._has_copies
+
+    @cached_property
+    def _has_copies(self) -> bool:
+        """Their rounding errors would add up, where those of other pixels cancel."""
+        return bool(commonest(self.pixels, probe(self.pixels, self.good)).any())
 
     def _pass(self, amounts: Mapping, scales: np.ndarray, base: np.ndarray | None) -> Any:
         real = self.pixels.real
@@ -88,6 +111,22 @@ class Member:
         sums, squares, count = self.pixels.reduce(step)
         products, gram = np.split(sums, [len(self.good)], axis=1)
         return products[:, self.good], (gram + gram.T) / 2, float(squares[0]), int(count[0])
+
+
+def _changed(backend: Backend, function: Any, amounts: Array) -> Array:
+    """Apply a user's `pixel_function`. No-data stays no-data, and nothing else may become so."""
+    result, changed = amounts * 0, function(amounts)
+    if not backend.owns(changed) or changed.shape != result.shape:
+        raise InputError("pixel_function must return an array like the one that it is given.")
+    if ((result == 0) & ~(backend.xp.abs(changed) < np.inf)).sum():
+        raise InputError("The result of pixel_function has NaN or infinity where it got a value.")
+    result += changed.astype(result.dtype, copy=False)
+    return result
+
+
+def _model_size(gram: np.ndarray, base: np.ndarray) -> float:
+    """The sum of the model's squares, if its components did not cancel."""
+    return float(np.vdot(np.abs(base), np.abs(gram) @ np.abs(base)))
 
 
 @dataclass(frozen=True)
@@ -106,11 +145,7 @@ class _Solving(Mapping):
         amounts = self.solver(backend, self.reduction.new(backend, tile, real), tile.start)
         if not self.restorer:
             return amounts
-        missing, changed = amounts * 0, self.function(amounts)
-        if not backend.owns(changed) or changed.shape != missing.shape:
-            raise InputError("pixel_function must return an array like the one that it is given.")
-        missing += changed.astype(real, copy=False)
-        return self.restorer(backend, missing, tile.start)
+        return self.restorer(backend, _changed(backend, self.function, amounts), tile.start)
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         out[...] = self.new(backend, tile, out.dtype)

@@ -23,7 +23,7 @@ class Constraints:
 
     Parameters
     ----------
-    non_negative, closure, unimodal : bool or list of components
+    non_negative, closure, unimodal : bool, list of components, or list of bools
         True is for all components. Closure makes its components sum to `total`, in each pixel or
         band. A unimodal profile has one peak: along the bands, or along each table of pixels.
     total : float, default 1
@@ -72,6 +72,8 @@ class Rules:
         )
         if not (isinstance(given.total, Real) and 0 < float(given.total) < np.inf):
             raise InputError(f"{name}.total must be a number above 0, not {given.total!r}.")
+        if given.total != 1 and not closed.any():
+            raise InputError(f"{name}.total does nothing by itself: add closure=True.")
         norms: Any = given.normalize
         norms = list(norms) if isinstance(norms, list | tuple) else [norms] * count
         if len(norms) != count or any(norm not in (None, *NORMS) for norm in norms):

@@ -8,12 +8,15 @@ from scipy.optimize import linear_sum_assignment
 from gpucube.engine.bands import spread_over, widened
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra
+from gpucube.unmixing.als import Alternation
 from gpucube.unmixing.concentrations import Member
-from gpucube.unmixing.constraints import Rules
+from gpucube.unmixing.constraints import Constraints, Rules
 from gpucube.unmixing.nnls import unmixing
+from gpucube.unmixing.rows import Knowns
 from gpucube.unmixing.vca import VCA
 
 _POOL, _LEAST_SHARE = 8192, 256  # pixels that stand for a multiset, and for each of its cubes
+_REFINING_ITERATIONS = 20
 _NOISE_OFFSET = 0.05  # of the largest mean: it keeps SIMPLISMA off bands that hold only noise
 
 
@@ -58,13 +61,21 @@ def purest_bands(moments: Moments, count: int) -> np.ndarray:
     )
 
 
-def aligned(spectra: np.ndarray, members: list[Member], rules: Rules, known: np.ndarray) -> Any:
-    """Order and scale found spectra to suit what is known, which names components by number."""
-    costs, sizes = _mismatch(spectra.T, known)
+def aligned(
+    spectra: np.ndarray, members: list[Member], rules: Rules, known: np.ndarray, reorder: bool
+) -> np.ndarray:
+    """Scale spectra to suit closure and what is known, since ALS would crawl there.
+
+    What is known names components by number, so spectra that were found must also be ordered.
+    """
+    if not (rules.closed.any() or is_anything_known(members, known)):
+        return spectra
+    costs, sizes = _mismatch(spectra.T, known.T)
     amounts, known_amounts = _sample(spectra, members)
     more_costs, more_sizes = _mismatch(amounts, known_amounts)
-    each = np.arange(len(spectra))
-    order = linear_sum_assignment((costs + more_costs - 1e-9 * np.eye(len(each))).T)[1]
+    order = each = np.arange(len(spectra))
+    if reorder:
+        order = linear_sum_assignment((costs + more_costs - 1e-9 * np.eye(len(each))).T)[1]
     factors = np.ones(len(each))
     if rules.closed.any():
         closed = amounts[:, order][:, rules.closed]
@@ -74,6 +85,19 @@ def aligned(spectra: np.ndarray, members: list[Member], rules: Rules, known: np.
     for wanted in (1 / more_sizes[order, each], sizes[order, each]):
         factors = np.where(wanted > 0, wanted, factors)
     return spectra[order] * factors[:, None]
+
+
+def is_anything_known(members: list[Member], known_spectra: np.ndarray) -> bool:
+    of_amounts = any(m.knowns.groups or not m.knowns.present.all() for m in members)
+    return of_amounts or not np.isnan(known_spectra).all()
+
+
+def refined(spectra: np.ndarray, members: list[Member], signs: tuple[Any, Any]) -> np.ndarray:
+    """A short fit under non-negativity alone, for a start that is too mixed to be put in order."""
+    rules, spectral = (Rules.of(Constraints(flags), "", len(spectra)) for flags in signs)
+    plain = [Member(m.pixels, m.good, m.unit, rules, Knowns(rules, None)) for m in members]
+    als = Alternation(plain, rules, spectral, Knowns(spectral, None))
+    return als.run(spectra, _REFINING_ITERATIONS, 0, accelerate=True).best.spectra
 
 
 def _sample(spectra: np.ndarray, members: list[Member]) -> tuple[np.ndarray, np.ndarray]:

@@ -44,7 +44,7 @@ def test_each_pixel_gets_its_constrained_optimum(backend, dtype):
         known[:, closed.argmax()] = np.nan
         if closed.sum() > 1:
             known[0, closed] = [np.nan, total, 0, 0][: closed.sum()]
-        rules = Constraints(non_negative, closed, total, known=known)
+        rules = Constraints(non_negative, closed, total if closed.any() else 1, known=known)
         model = MCRALS(init=spectra, concentrations=rules, max_iter=1, backend=backend)
         found = model.set_params(memory_limit=20_000).fit_transform(table)
         pairs = zip(table.astype(float), known, strict=True)
@@ -199,6 +199,29 @@ def test_a_pixel_function_runs_in_the_pass_and_in_transform(backend):
     assert (np.isnan(amounts).sum(), amounts[amounts > 0].min() > 0.2) == (3, True)
 
 
+def test_a_pixel_function_gets_the_backends_arrays_on_the_host_path_too(cupy):
+    table, spectra, _ = mixture(60, 12, 3, 30)
+    rules = Constraints(normalize="max", pixel_function=lambda a: cupy.where(a < 0.1, 0, a))
+    amounts = MCRALS(init=spectra, concentrations=rules, backend="cupy").fit_transform(table)
+    assert amounts[amounts > 0].min() > 0.05
+
+
+@pytest.mark.parametrize("factor", [1e-6, [[1e3], [300], [20]], 1e8], ids=str)
+def test_the_units_of_a_given_start_do_not_matter(backend, factor):
+    table, spectra, _ = mixture(200, 20, 3, 30)
+    model = MCRALS(
+        init=spectra, concentrations=Constraints(closure=True, total=100), backend=backend
+    )
+    expected = model.fit(table).lack_of_fit_
+    assert expected < 3.2
+    assert model.set_params(init=spectra * factor).fit(table).lack_of_fit_ == pytest.approx(
+        expected, 1e-3
+    )
+    amounts = model.set_params(max_iter=1).fit_transform(table).astype(float)
+    misfit = np.linalg.norm(table - amounts @ model.components_) / np.linalg.norm(table)
+    assert model.lack_of_fit_ == pytest.approx(100 * misfit, 1e-4)
+
+
 TWO_PEAKS = np.where(np.arange(40) < 3, np.arange(40) != 1, np.nan)
 
 
@@ -206,6 +229,9 @@ TWO_PEAKS = np.where(np.arange(40) < 3, np.arange(40) != 1, np.nan)
     ("parameters", "message"),
     [
         ({"concentrations": {"closure": [3]}}, "components from 0 to 2"),
+        ({"concentrations": {"closure": [1, 1, 1]}}, "write True and False"),
+        ({"concentrations": {"total": 100}}, "add closure"),
+        ({"concentrations": {"pixel_function": lambda rows: rows * np.nan}}, "has NaN"),
         ({"concentrations": {"closure": 1}}, "True, False or a list"),
         ({"concentrations": {"closure": True, "total": 0}}, "above 0"),
         ({"concentrations": {"closure": True, "normalize": "max"}}, "set already"),

@@ -65,8 +65,10 @@ def test_the_error_never_rises_and_is_that_of_the_result(backend):
         assert model.lack_of_fit_ < plain.lack_of_fit_
 
 
-def test_the_error_is_right_on_a_cube_large_enough_to_skip_the_residuals():
-    table = scene(300, 40, 4, 25).cube.reshape(-1, 40)
+@pytest.mark.parametrize("n_copies", [0, 85_000])
+def test_the_error_is_right_on_a_cube_large_enough_to_skip_the_residuals(n_copies):
+    table = scene(300, 40, 4, 20).cube.reshape(-1, 40)
+    table[:n_copies] = table[0]
     table[5::97] = np.nan
     model = MCRALS(4, random_state=0, max_iter=5)
     amounts, valid = model.fit_transform(table), ~np.isnan(table[:, 0])
