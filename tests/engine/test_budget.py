@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -31,3 +33,14 @@ def test_a_limit_too_small_for_the_bands_names_one_that_works(backend):
         gpucube.PCA(2, backend=backend, memory_limit="1MB").fit(cube)
     enough = str(raised.value).split()[-1].rstrip(".")
     assert gpucube.PCA(2, backend=backend, memory_limit=enough).fit(cube).n_samples_ == 710
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")
+def test_the_default_budget_respects_a_containers_limit(tmp_path, monkeypatch):
+    limit, points = tmp_path / "memory.max", np.random.default_rng(0).random((100, 2))
+    monkeypatch.setattr("gpucube.backends.numpy.host_memory.LIMIT_FILES", ["absent", limit])
+    limit.write_text("max\n")
+    assert gpucube.HDBSCAN().fit(points).n_samples_ == 100
+    limit.write_text("1000000\n")
+    with pytest.raises(gpucube.MemoryLimitError):
+        gpucube.HDBSCAN().fit(points)

@@ -12,6 +12,7 @@ from gpucube.backends.numpy import (
     assign,
     decode,
     extremes,
+    host_memory,
     labelled,
     moments,
     neighbours,
@@ -52,9 +53,7 @@ class NumpyBackend:
         return max(min(worthwhile, _LARGEST_TILE) * factor, tables)
 
     def spare_bytes(self) -> int:
-        import psutil
-
-        return int(psutil.virtual_memory().available) // 2
+        return host_memory.available_bytes() // 2
 
     def run(
         self, job: Callable[[range], Any], runs: list[range], n_workers: int
