@@ -41,6 +41,11 @@ class _BlasGuard:
         self._lock = threading.Lock()
         self._users = 0
         self._limit: Any = None
+        if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that is held
+            release = self._lock.release
+            os.register_at_fork(
+                before=self._lock.acquire, after_in_parent=release, after_in_child=release
+            )
 
     @contextmanager
     def __call__(self) -> Iterator[None]:

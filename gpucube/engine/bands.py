@@ -12,6 +12,10 @@ from gpucube.errors import InputError
 from gpucube.layout import runs
 
 _FIRST_LOOK, _SECOND_LOOK, _ENOUGH = 32, 512, 8
+_SAME_AXIS = 0.1  # of the usual step between bands
+_NANOMETRES = dict.fromkeys(["nm", "nanometers", "nanometres"], 1.0) | dict.fromkeys(
+    ["um", "µm".casefold(), "micrometers", "micrometres", "microns"], 1e3
+)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall into step with no image width
 
 
@@ -86,6 +90,20 @@ def judge_bands(cube: Cube, candidates: np.ndarray, absent: np.ndarray) -> np.nd
             f"pixels{others}, so it would exclude most of the cube: mark it as bad with good_bands."
         )
     return good
+
+
+def axis_problem(cube: Cube, wavelengths: np.ndarray | None, units: str | None) -> str | None:
+    """Say where a cube's spectral axis departs from another of its length, if both are known."""
+    if cube.wavelengths is None or wavelengths is None:
+        return None
+    sizes = [
+        _NANOMETRES.get((name or "").strip().casefold()) for name in (cube.wavelength_units, units)
+    ]
+    own = cube.wavelengths * (sizes[0] / sizes[1] if sizes[0] and sizes[1] else 1)
+    step = np.median(np.abs(np.diff(wavelengths))) if len(own) > 1 else 0.01 * abs(wavelengths[0])
+    for band in np.flatnonzero(np.abs(own - wavelengths) > _SAME_AXIS * step)[:1]:
+        return f"band {band} at {own[band]:g} rather than {wavelengths[band]:g}"
+    return None
 
 
 def no_valid_pixel() -> InputError:

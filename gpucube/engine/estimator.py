@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.backends import to_host
 from gpucube.cube import Cube
+from gpucube.engine.bands import axis_problem
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra, open_spectra
 from gpucube.engine.results import check_destination
@@ -44,6 +45,11 @@ class Estimator(BaseEstimator):
     def _check_fitted_on(self, cube: Cube) -> None:
         check_is_fitted(self, "good_bands_")
         self._check_bands(cube, self.good_bands_)
+        if problem := axis_problem(cube, self.wavelengths_, self.wavelength_units_):
+            raise InputError(
+                f"This cube has other wavelengths than the model, with {problem}: resample it, or "
+                "if they are the same bands, pass Cube(cube, wavelengths=model.wavelengths_)."
+            )
 
     def _check_bands(self, cube: Cube, used: np.ndarray) -> None:
         self._check_width(cube, len(used))

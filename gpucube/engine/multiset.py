@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.engine.bands import no_valid_pixel
+from gpucube.engine.bands import axis_problem, no_valid_pixel
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra, as_cube, open_spectra
 from gpucube.engine.summation import measure, moments_of
 from gpucube.errors import InputError
-
-_SAME_AXIS = 0.1  # of the smallest step between bands
 
 
 def is_multiset(X: Any) -> bool:
@@ -40,22 +38,25 @@ def open_all(
         yield members
 
 
+def with_axis(members: list[Spectra]) -> Spectra:
+    """The first member that has wavelengths, or else the first."""
+    return max(members, key=lambda pixels: pixels.cube.wavelengths is not None)
+
+
 def _check_axes(members: list[Spectra]) -> None:
-    axis = next((p.cube.wavelengths for p in members if p.cube.wavelengths is not None), None)
-    for place, pixels in enumerate(members[1:], 2):
+    for place, pixels in enumerate(members, 1):
         if pixels.width != members[0].width:
             raise InputError(
                 f"Cube {place} of the list has {pixels.width} bands, and the first has "
                 f"{members[0].width}: all must hold the same bands."
             )
-        if axis is not None and pixels.cube.wavelengths is not None:
-            steps = np.abs(np.diff(axis))
-            allowed = _SAME_AXIS * steps[steps > 0].min(initial=np.abs(axis).max())
-            if np.abs(pixels.cube.wavelengths - axis).max() > allowed:
-                raise InputError(
-                    f"Cube {place} of the list has other wavelengths than those before it: "
-                    "resample them to one axis."
-                )
+    first = with_axis(members).cube
+    for place, pixels in enumerate(members, 1):
+        if problem := axis_problem(pixels.cube, first.wavelengths, first.wavelength_units):
+            raise InputError(
+                f"Cube {place} of the list has other wavelengths than those before it, with "
+                f"{problem}: resample them to one axis."
+            )
 
 
 def pooled_moments(members: list[Spectra], good_bands: np.ndarray) -> Moments:

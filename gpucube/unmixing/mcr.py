@@ -17,7 +17,7 @@ from gpucube.engine.estimator import (
     is_count,
     random_state_of,
 )
-from gpucube.engine.multiset import is_multiset, open_all, pooled_moments
+from gpucube.engine.multiset import is_multiset, open_all, pooled_moments, with_axis
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Result, check_destinations, deliver
 from gpucube.errors import InputError
@@ -188,7 +188,7 @@ class MCRALS(Transformer):
                 f"n_components={count} is more than the n_samples={n_valid} valid pixels can "
                 "resolve: ask for fewer."
             )
-        self._record(max(cubes, key=lambda pixels: pixels.cube.wavelengths is not None), good)
+        self._record(with_axis(cubes), good)
         self._rules, self._unit = rules, members[0].unit
         self._summarise(outcome, sum(pixels.count for pixels in cubes), is_given)
         return members, outcome

@@ -1,5 +1,7 @@
 """Choosing a backend, and leaving the process as it was found."""
 
+import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -95,3 +97,39 @@ def test_calls_from_several_threads_agree_and_leave_nothing_behind():
     assert all(np.array_equal(result, expected) for result in results)
     assert threading.active_count() == n_threads
     assert np.array_equal(np.random.get_state()[1], state)  # noqa: NPY002
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_give_the_same_results_while_a_thread_computes(start, tmp_path):
+    if start not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"this system cannot {start}")
+    (tmp_path / "job.py").write_text(f"""
+import multiprocessing, threading, warnings
+import numpy as np, gpucube
+from gpucube.synthetic import scene
+
+CUBE = scene(100, 40, 3).cube
+
+def work(_):
+    maps = gpucube.MCRALS(3, random_state=0, n_jobs=2).fit_transform(CUBE)
+    return gpucube.HDBSCAN(50, n_jobs=2).fit_predict(maps)
+
+def busy():
+    while not done.is_set():
+        work(0)
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+    expected, done = work(0), threading.Event()
+    threading.Thread(target=busy).start()
+    try:
+        with multiprocessing.get_context("{start}").Pool(2) as pool:
+            results = pool.map_async(work, range(2)).get(120)
+    finally:
+        done.set()
+    print(all(np.array_equal(result, expected) for result in results))
+""")
+    environment = os.environ | {"PYTHONPATH": str(support.ROOT)}
+    command = [sys.executable, tmp_path / "job.py"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.stdout == "True\n", done.stderr

@@ -125,6 +125,21 @@ def test_a_fitted_model_infers_nothing_from_a_frame(method):
     assert np.isnan(model.transform(frame * np.nan)).all()
 
 
+def test_other_wavelengths_are_refused(method):
+    axis = np.linspace(400, 760, 37)
+    model = method().fit(Cube(CUBE, axis, wavelength_units="Nanometers"))
+    expected = model.transform(CUBE[:2])
+    for same_axis in (
+        Cube(CUBE[:2], axis + 0.5),
+        Cube(CUBE[:2], axis / 1e3, wavelength_units="um"),
+    ):
+        assert np.array_equal(model.transform(same_axis), expected)
+    shifted = Cube(CUBE[:2], axis + 5 * (axis > 500), wavelength_units="nm")
+    with pytest.raises(gpucube.InputError, match="band 11 at 515 rather than 510"):
+        model.transform(shifted)
+    assert np.array_equal(model.transform(Cube(shifted, wavelengths=model.wavelengths_)), expected)
+
+
 def test_unusable_input_gets_a_clear_error(method):
     with pytest.raises(gpucube.InputError, match="No pixel is valid"):
         method().fit(CUBE * np.nan)
