@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.cases import Case
 from benchmarks.workloads import Source
 from gpucube.backends import to_host
+from gpucube.caching import cached
 
 
 class Prepared:
@@ -42,7 +43,7 @@ class Prepared:
     def _run_peer(self, peer: Any) -> Any:
         return peer(self._source.table(self.case.workload.nodata), self._peer_truth)
 
-    @cached_property
+    @cached
     def _checker(self) -> Callable[[np.ndarray], float]:
         table = Source(self._cube).table(self.case.workload.nodata)
         return self.case.job.checker(table, self._peer_truth)

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpucube.backends import on_device, share_memory, to_host
+from gpucube.caching import cached
 from gpucube.errors import InputError
 from gpucube.layout import LazyView, PixelOrder, pieces, slowest_first
 
@@ -130,7 +130,7 @@ class Cube:
         """The dtype in which the values are stored."""
         return self._data.dtype
 
-    @cached_property
+    @cached
     def tile_dtype(self) -> np.dtype:
         """The nearest dtype to the stored one that the backends read."""
         kind, size = self.dtype.kind, self.dtype.itemsize
@@ -159,7 +159,7 @@ class Cube:
         """Whether a file is one of this cube's own."""
         return path.exists() and any(own.exists() and own.samefile(path) for own in self.paths)
 
-    @cached_property
+    @cached
     def order(self) -> PixelOrder:
         """How `read` numbers the pixels."""
         strides = getattr(self._data, "strides", (0,) * self.ndim)

@@ -23,3 +23,8 @@ class MemoryLimitError(InputError):
 
 class OutputExistsError(GpucubeError, FileExistsError):
     """Writing the result would replace a file."""
+
+
+def cause_of(error: Exception) -> str:
+    """Another library's error in a few words, to quote in one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

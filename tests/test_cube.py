@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 import gpucube
 from gpucube import Cube
@@ -75,14 +76,23 @@ def test_slicing_matches_numpy(wrap, key):
         np.testing.assert_array_equal(part[..., ::-1], np.asarray(cube)[key][..., ::-1])
 
 
-def test_a_cube_chunked_along_its_bands_is_read_in_tiles(backend):
+@pytest.mark.parametrize(
+    ("model", "call"),
+    [
+        (gpucube.PCA(2), "fit_transform"),
+        (gpucube.MCRALS(init=np.eye(2, 20, 18), tol=0.1), "fit_transform"),
+        (gpucube.HDBSCAN(0.1, 5, n_components=2, max_samples=200, random_state=0), "fit_predict"),
+    ],
+    ids=["pca", "mcr", "hdbscan"],
+)
+def test_a_cube_chunked_along_its_bands_is_read_in_tiles(backend, model, call):
     values = np.random.default_rng(0).normal(size=(20, 30, 40)).astype("f4")
-    values[-2:] *= 9
-    stored = Chunked(values)
-    found = gpucube.PCA(2, backend=backend, memory_limit="200kB").fit_transform(
-        Cube(stored, band_axis=0)
-    )
-    expected = gpucube.PCA(2).fit_transform(values.transpose(1, 2, 0))
+    values[-2, :12] += 40
+    values[-1, :, :25] += 25
+    stored, tiled = Chunked(values), clone(model).set_params(backend=backend, memory_limit="200kB")
+    found = getattr(tiled, call)(Cube(stored, band_axis=0))
+    expected = getattr(clone(model), call)(values.transpose(1, 2, 0))
+    assert np.ptp(expected) >= 3
     np.testing.assert_allclose(found, expected, atol=1e-2)
     assert stored.largest_read < values.size / 3
 

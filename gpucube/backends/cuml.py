@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from gpucube.backends.cupy.backend import CupyBackend
-from gpucube.errors import BackendError, InputError, MemoryLimitError
+from gpucube.errors import BackendError, InputError, MemoryLimitError, cause_of
 
 _MOST_NEIGHBOURS = 1023
 _BYTES_FOR_A_NEIGHBOUR = 80  # an allowance for cuML's symmetric neighbour graph and its copies
@@ -22,7 +22,7 @@ def module() -> Any:
     try:
         import cuml
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        cause = cause_of(error)
         raise BackendError(
             f'The "cuml" backend cannot run: cuML does not import ({cause}); install gpucube '
             'with its "cuml12" or "cuml13" extra, or use backend="cupy".'

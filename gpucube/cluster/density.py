@@ -33,19 +33,19 @@ def capacity(pixels: Spectra, embedding: Embedding, more_bytes: int = 0) -> int:
 
 
 def choose_pixels(
-    pixels: Spectra, embedding: Embedding, max_samples: int | None, random: Any
+    pixels: Spectra, embedding: Embedding, all_valid: bool, max_samples: int | None, random: Any
 ) -> tuple[np.ndarray, int]:
     """Flag the pixels to fit, and count the valid ones."""
     most = capacity(pixels, embedding)
     wanted, decoding = max_samples or np.inf, embedding.space.decoding(pixels)
-    valid = find_valid(pixels, decoding, most if wanted > most else np.inf)
-    if valid is None:
+    allowed = most if wanted > most else np.inf
+    valid = np.ones(pixels.count, bool) if all_valid else find_valid(pixels, decoding, allowed)
+    if valid is None or (n_valid := int(np.count_nonzero(valid))) > allowed:
         raise MemoryLimitError(
             f"Only {most} pixels of {embedding.width} components and their tree fit in memory: set "
             "max_samples to at most that, to fit a sample and predict the rest, "
             "or raise memory_limit."
         )
-    n_valid = int(np.count_nonzero(valid))
     if n_valid < 2:
         raise InputError("HDBSCAN needs two valid pixels, and got 1 sample: pass more spectra.")
     return valid if n_valid <= wanted else sample_of(pixels, valid, int(wanted), random), n_valid

@@ -25,7 +25,8 @@ class Embedding:
     real: np.dtype
 
     @classmethod
-    def of(cls, pixels: Spectra, n_components: int | str | None) -> "Embedding":
+    def of(cls, pixels: Spectra, n_components: int | str | None) -> tuple["Embedding", bool]:
+        """Also says whether it has seen that every pixel is valid."""
         cube, real = pixels.cube, shift_dtype(pixels.dtype)
         good = choose_bands(pixels, cube.good_bands)
         space = Space.of(pixels, good, normalise=False)
@@ -33,7 +34,7 @@ class Embedding:
             # Stored values are only multiplied by a power of two, so equal distances stay equal.
             scale = float(np.abs(cube.scale[good]).max()) or 1.0
             unit = scale * 2.0 ** np.round(np.log2(space.unit / scale))
-            return cls(Space(good, cube.offset, float(unit), False), None, real)
+            return cls(Space(good, cube.offset, float(unit), False), None, real), False
         moments = moments_of(pixels.in_float64())
         count = USUAL_COMPONENTS if n_components == "auto" else int(n_components)
         if n_components == "auto":
@@ -48,7 +49,8 @@ class Embedding:
         is_offset = moments.mean**2 > _OFFSET_SPREADS**2 * moments.variances
         fractions, exponents = np.frexp(widened(moments.mean * is_offset, good, 0.0))
         mean = np.ldexp(_rounded(fractions), exponents)
-        return cls(Space(good, mean, space.unit, False), _rounded(widened(axes, good, 0.0).T), real)
+        weights = _rounded(widened(axes, good, 0.0).T)
+        return cls(Space(good, mean, space.unit, False), weights, real), not moments.n_excluded
 
     @property
     def width(self) -> int:

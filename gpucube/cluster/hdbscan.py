@@ -115,8 +115,8 @@ class HDBSCAN(ClusterMixin, Estimator):
         self._check_parameters()
         random = random_state_of(self.random_state)
         with self._open(X) as pixels:
-            embedding = Embedding.of(pixels, self.n_components)
-            chosen, n_valid = choose_pixels(pixels, embedding, self.max_samples, random)
+            embedding, all_valid = Embedding.of(pixels, self.n_components)
+            chosen, n_valid = choose_pixels(pixels, embedding, all_valid, self.max_samples, random)
             n_points = int(np.count_nonzero(chosen))
             min_samples = self.min_samples or _in_points(self.min_cluster_size, n_valid, n_points)
             if min_samples > n_points:

@@ -7,7 +7,7 @@ import numpy as np
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cluster.lloyd import check_count, no_weight
 from gpucube.cluster.space import Space, SquaredDistances
-from gpucube.engine.bands import spread_over
+from gpucube.engine.bands import spread_pixels
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Largest
 
@@ -58,7 +58,7 @@ class Seeder:
 
     def _outliers(self) -> np.ndarray:
         pixels, order = self._pixels, self._pixels.cube.order
-        looked_at = order.numbers(np.unravel_index(spread_over(pixels.count, 64), order.shape))
+        looked_at = spread_pixels(pixels, 64)
         seen = self._space.inside(pixels.on_host(looked_at))
         seen = seen[~np.isnan(seen).any(axis=1)]
         middle = seen.sum(axis=0, keepdims=True) / max(len(seen), 1)

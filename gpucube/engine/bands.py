@@ -23,6 +23,13 @@ def spread_over(n_pixels: int, count: int) -> np.ndarray:
     return np.sort(np.arange(1, count + 1) * _GOLDEN_RATIO % 1 * n_pixels).astype(np.int64)
 
 
+def spread_pixels(pixels: Spectra, count: int) -> np.ndarray:
+    """The numbers of up to `count` pixels, which are the same ones in every layout."""
+    order = pixels.cube.order
+    places = np.arange(pixels.count) if pixels.count <= count else spread_over(pixels.count, count)
+    return order.numbers(np.unravel_index(places, order.shape))
+
+
 def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
     """Return a few spectra that hold values; NaN outside `bands`.
 

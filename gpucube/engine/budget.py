@@ -3,11 +3,11 @@
 import math
 import re
 import weakref
-from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
 from gpucube.backends.protocol import Backend, Memory
+from gpucube.caching import cached
 from gpucube.errors import InputError, MemoryLimitError
 
 _TILES_IN_LIMIT = 8
@@ -76,7 +76,7 @@ class Budget:
         whole = self._room if self._limit is None else self._limit
         return max(0, whole - self._resident) // bytes_per_pixel
 
-    @cached_property
+    @cached
     def _room(self) -> int:
         return self._backend.spare_bytes() if self._limit is None else self._limit // 2
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpucube.caching import cached
 from gpucube.engine.bands import no_valid_pixel, overflow, widened
 from gpucube.engine.gather import find_valid
 from gpucube.engine.steps import Mapping
@@ -33,7 +33,7 @@ class Iterate:
     held: list[np.ndarray] | None  # the concentrations, if they do not follow from a pass alone
     eps: float
 
-    @cached_property
+    @cached
     def sums(self) -> Sums:
         return Sums._make(map(sum, zip(*self.parts, strict=True)))
 
@@ -41,7 +41,7 @@ class Iterate:
         sums = sums or self.sums
         return float(np.sqrt(sums.error / (sums.power or 1)))
 
-    @cached_property
+    @cached
     def problem(self) -> tuple[np.ndarray, np.ndarray]:
         """A model and points whose least squares, band by band, give the best spectra.
 

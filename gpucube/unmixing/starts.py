@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from gpucube.engine.bands import spread_over, widened
+from gpucube.engine.bands import spread_pixels, widened
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra
 from gpucube.unmixing.als import Alternation
@@ -20,20 +20,13 @@ _REFINING_ITERATIONS = 20
 _NOISE_OFFSET = 0.05  # of the largest mean: it keeps SIMPLISMA off bands that hold only noise
 
 
-def _spread(pixels: Spectra, count: int) -> np.ndarray:
-    """The numbers of up to `count` pixels, which are the same ones in every layout."""
-    order = pixels.cube.order
-    places = np.arange(pixels.count) if pixels.count <= count else spread_over(pixels.count, count)
-    return order.numbers(np.unravel_index(places, order.shape))
-
-
 def purest_pixels(cubes: list[Spectra], good: np.ndarray, count: int | None, random: Any) -> Any:
     """VCA. A multiset pools some pixels of each cube with that cube's own endmembers."""
     if len(cubes) == 1:
         return VCA(count, random_state=random).fit(cubes[0]).endmembers_[:, good]
     pool, share = [], max(_POOL // len(cubes), _LEAST_SHARE)
     for pixels in cubes:
-        pool.append(pixels.on_host(_spread(pixels, share))[:, good])
+        pool.append(pixels.on_host(spread_pixels(pixels, share))[:, good])
         if pixels.count > share:
             wanted = min(count or 1, pixels.shared["moments"].count)
             pool.append(VCA(wanted, random_state=random).fit(pixels).endmembers_[:, good])
@@ -105,7 +98,10 @@ def _sample(spectra: np.ndarray, members: list[Member]) -> tuple[np.ndarray, np.
     amounts, known = [], []
     for member in members:
         pixels, rows = member.pixels, [group.rows for group in member.knowns.groups]
-        rows = [_spread(pixels, _LEAST_SHARE), *(r[:: 1 + len(r) // _LEAST_SHARE] for r in rows)]
+        rows = [
+            spread_pixels(pixels, _LEAST_SHARE),
+            *(r[:: 1 + len(r) // _LEAST_SHARE] for r in rows),
+        ]
         numbers = np.concatenate(rows)
         step = unmixing(pixels, widened(spectra, member.good, 0.0), member.good, False, False)
         amounts.append(pixels.subset(numbers).collect(step))

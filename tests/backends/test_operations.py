@@ -233,6 +233,8 @@ def test_offsets_past_two_to_the_31(cupy, monkeypatch):
         norms = cupy.empty(n_pixels, "f4")
         ops.residual_norms(tile, decoding, out, cupy.zeros((1, n_bands), "f4"), norms)
         assert_close(norms[-1].get(), np.linalg.norm(last.astype(float)))
+        ops.decode(tile, decoding, cupy.asarray(np.array([200], "i4")), out)
+        assert out[-1].get() == 200
 
 
 @pytest.mark.parametrize(("dtype", "n_pixels", "n_bands"), TILES)

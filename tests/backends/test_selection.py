@@ -133,3 +133,26 @@ if __name__ == "__main__":
     command = [sys.executable, tmp_path / "job.py"]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.stdout == "True\n", done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_child_forked_in_the_middle_of_a_fit_can_fit():
+    printed = python("""
+import faulthandler, os, threading, warnings, numpy, gpucube
+from gpucube.backends.numpy import host_memory
+warnings.simplefilter("ignore", DeprecationWarning)
+fit = lambda: gpucube.HDBSCAN().fit(numpy.eye(9))
+fit()
+inside, forked, measure = threading.Event(), threading.Event(), host_memory.available_bytes
+host_memory.available_bytes = lambda: (inside.set(), forked.wait(), measure())[-1]
+threading.Thread(target=fit).start()
+inside.wait()
+if not (child := os.fork()):
+    host_memory.available_bytes = measure
+    faulthandler.dump_traceback_later(30, exit=True)
+    fit()
+    os._exit(0)
+forked.set()
+print(os.waitpid(child, 0)[1])
+""")
+    assert printed == "0\n"

@@ -267,6 +267,12 @@ def test_a_material_past_two_to_the_31_values(backend):
         table
     )
     assert np.sum(labels == labels[-1]) == 20_000
+    hdbscan = gpucube.HDBSCAN(10_000, 10, n_components=3, max_samples=20_000, random_state=0)
+    labels = hdbscan.set_params(backend=backend).fit_predict(table)
+    assert np.sum(labels == labels[-1]) == 20_000
+    assert_close(hdbscan.cluster_centers_[labels[-1]], table[-1])
+    mcr = gpucube.MCRALS(init=vca.endmembers_, tol=1, backend=backend).fit(table)
+    assert support.angles(mcr.components_, endmembers[:1]) < 0.01
 
 
 def test_models_clone_pickle_and_chain(method):

@@ -2,6 +2,8 @@
 
 from functools import cache
 
+from gpucube.errors import cause_of
+
 INSTALL = 'install gpucube with its "cuda12" or "cuda13" extra, whichever your driver supports'
 
 
@@ -15,6 +17,6 @@ def problem() -> str | None:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             return f"CuPy is missing; {INSTALL}"
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        cause = cause_of(error)
         return f"CuPy found no working GPU ({cause}); check the NVIDIA driver, and {INSTALL}"
     return None
