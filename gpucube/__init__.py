@@ -11,6 +11,7 @@ from gpucube.errors import (
     MemoryLimitError,
     OutputExistsError,
 )
+from gpucube.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from sklearn.exceptions import NotFittedError
@@ -23,12 +24,12 @@ if TYPE_CHECKING:
     from gpucube.decomposition.rank import estimate_rank
     from gpucube.engine.progress import progress
     from gpucube.io import open
+    from gpucube.pipelines.models import Pipeline, load, save
+    from gpucube.pipelines.streaming import apply
     from gpucube.unmixing.constraints import Constraints
     from gpucube.unmixing.mcr import MCRALS
     from gpucube.unmixing.nnls import NNLS
     from gpucube.unmixing.vca import VCA
-
-__version__ = "0.1.0"
 
 __all__ = [
     "HDBSCAN",
@@ -46,10 +47,14 @@ __all__ = [
     "MemoryLimitError",
     "NotFittedError",
     "OutputExistsError",
+    "Pipeline",
+    "apply",
     "estimate_rank",
+    "load",
     "maps",
     "open",
     "progress",
+    "save",
 ]
 
 # Imported on first use: scikit-learn and Numba take a second to load.
@@ -62,10 +67,14 @@ _HOMES = {
     "NNLS": "gpucube.unmixing.nnls",
     "NotFittedError": "sklearn.exceptions",
     "PCA": "gpucube.decomposition.pca",
+    "Pipeline": "gpucube.pipelines.models",
     "VCA": "gpucube.unmixing.vca",
+    "apply": "gpucube.pipelines.streaming",
     "estimate_rank": "gpucube.decomposition.rank",
+    "load": "gpucube.pipelines.models",
     "open": "gpucube.io",
     "progress": "gpucube.engine.progress",
+    "save": "gpucube.pipelines.models",
 }
 
 

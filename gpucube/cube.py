@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpucube.backends import on_device, share_memory, to_host
+from gpucube.backends import is_dask, on_device, share_memory, to_host
 from gpucube.caching import cached
 from gpucube.errors import InputError
-from gpucube.layout import LazyView, PixelOrder, pieces, slowest_first
+from gpucube.layout import BlockOrder, LazyView, PixelOrder, pieces, slowest_first
 
 _PER_BAND = ("wavelengths", "fwhm", "band_names", "good_bands", "scale", "offset")
 
@@ -23,9 +23,9 @@ class Cube:
     Parameters
     ----------
     array : array or Cube
-        A table of spectra, an image or a volume: NumPy (also memory-mapped or masked), CuPy, or a
-        chunked HDF5 or Zarr array. A Cube passes on whatever is not given here, and what it
-        masks stays masked.
+        A table of spectra, an image or a volume: NumPy (also memory-mapped or masked), CuPy, Dask,
+        or a chunked HDF5 or Zarr array. A Cube passes on whatever is not given here, and what
+        it masks stays masked.
     wavelengths : (bands,) array, optional
     nodata : number, optional
         The stored value that stands for "no value". NaN and infinity always do.
@@ -55,6 +55,7 @@ class Cube:
     offset: np.ndarray
     georeference: Mapping[str, str] | None = None
     paths: tuple[Path, ...] = ()
+    part_shapes: list[tuple[int, ...]] | None = None  # of the cubes that it joins
     _chosen_bands: np.ndarray | None = None  # a list of bands has no strided view
 
     def __init__(
@@ -78,7 +79,8 @@ class Cube:
             if band_axis not in (-1, array.ndim - 1):
                 raise InputError("A Cube's bands are always last: leave band_axis out.")
             vars(self).update(vars(array))
-            vars(self).pop("order", None)  # a slice has its own
+            for name in ("order", "blocks"):  # a slice has its own
+                vars(self).pop(name, None)
         else:
             self._data = _bands_last(array, band_axis)
             self.good_bands = np.ones(self.n_bands, bool)
@@ -136,7 +138,7 @@ class Cube:
         kind, size = self.dtype.kind, self.dtype.itemsize
         if kind == "f":
             return np.dtype(np.float32 if size <= 4 else np.float64)
-        if np.ma.isMaskedArray(self._data):
+        if np.ma.isMaskedArray(self._data._meta if is_dask(self._data) else self._data):
             return np.result_type(self.dtype, np.float32)
         return np.dtype(np.uint8) if kind == "b" else self.dtype.newbyteorder("=")
 
@@ -144,6 +146,16 @@ class Cube:
     def device_array(self) -> Any:
         """The CuPy array that holds the values, or None if they are on the host."""
         return self._data if on_device(self._data) else None
+
+    @cached
+    def blocks(self) -> Any:
+        """The Dask array that holds the values, in blocks of whole spectra; or None."""
+        if not is_dask(data := self._data):
+            return None
+        data = data if self._chosen_bands is None else data[..., self._chosen_bands]
+        if len(data.chunks[-1]) > 1:
+            data = data.rechunk((*["auto"] * (self.ndim - 1), -1))
+        return data.rechunk(tuple(tuple(filter(None, sizes)) for sizes in data.chunks))
 
     @property
     def copies_on_read(self) -> bool:
@@ -153,17 +165,32 @@ class Cube:
 
     def overlaps(self, array: Any) -> bool:
         """Whether writing to an array could change this cube."""
-        return any(map(self.reads, _mapped_files(array))) or share_memory(self._data, array)
-
-    def reads(self, path: Path) -> bool:
-        """Whether a file is one of this cube's own."""
-        return path.exists() and any(own.exists() and own.samefile(path) for own in self.paths)
+        mapped = identities(_mapped_files(array)) & identities(self.paths)
+        return bool(mapped) or share_memory(self._data, array)
 
     @cached
-    def order(self) -> PixelOrder:
-        """How `read` numbers the pixels."""
+    def order(self) -> Any:
+        """How the pixels are numbered."""
+        if self.blocks is not None:
+            return BlockOrder(self.blocks.chunks[:-1])
         strides = getattr(self._data, "strides", (0,) * self.ndim)
         return PixelOrder(self.shape[:-1], slowest_first(strides[:-1]))
+
+    def in_row_order(self) -> "Cube":
+        """The same cube, numbered row by row however it lies in memory."""
+        cube = Cube(self)
+        vars(cube)["order"] = PixelOrder(self.shape[:-1], tuple(range(self.ndim - 1)))
+        return cube
+
+    def with_values(self, array: Any) -> "Cube":
+        """The same cube, from another array that holds what `stored` gives."""
+        cube = Cube(self)
+        cube._data, cube._chosen_bands = array, None
+        return cube
+
+    def stored(self) -> Any:
+        """All the values as they are stored: a view, if one will do."""
+        return self._materialise(self._data)
 
     def read(self, numbers: range | np.ndarray) -> tuple[list[Any], list[Any] | None]:
         """Return the stored values of some pixels, and their part of `valid`, each in pieces."""
@@ -194,7 +221,7 @@ class Cube:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise InputError("A Cube is converted by copying: leave copy=False out.")
-        stored = to_host(self._materialise(self._data))
+        stored = to_host(self.stored())
         values = self.physical(stored, np.result_type(self.tile_dtype, np.float32))
         if self.valid is not None:
             values[~self.valid] = np.nan
@@ -233,6 +260,8 @@ class Cube:
     def _materialise(self, part: Any) -> Any:
         if isinstance(part, LazyView):
             part = np.asarray(part)
+        elif is_dask(part):
+            part = part.compute()
         if self._chosen_bands is not None:
             part = part[..., self._chosen_bands]
         if np.ma.isMaskedArray(part):
@@ -240,13 +269,20 @@ class Cube:
         return part
 
 
+def identities(paths: Sequence[Path]) -> set[tuple[int, int]]:
+    """What stays the same for the files that exist, under any of their names."""
+    return {(status.st_dev, status.st_ino) for status in map(Path.stat, filter(Path.exists, paths))}
+
+
 def _bands_last(array: Any, band_axis: int) -> Any:
     if isinstance(array, str | Path):
         raise InputError("Cube takes an array: open a file with gpucube.open.")
     if hasattr(array, "tocsr"):
         raise InputError("Sparse input is not supported: convert it with toarray().")
-    chunked = hasattr(array, "chunks") and not hasattr(array, "dims")
-    if not (chunked or on_device(array) or np.ma.isMaskedArray(array)):
+    if is_dask(array) and np.isnan(array.shape).any():
+        raise InputError("This Dask array's size is unknown: call its compute_chunk_sizes() first.")
+    chunked = hasattr(array, "chunks") and not (hasattr(array, "dims") or is_dask(array))
+    if not (chunked or is_dask(array) or on_device(array) or np.ma.isMaskedArray(array)):
         array = np.asarray(array)
         if array.dtype == object:
             array = array.astype(np.float64)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,54 @@ class PixelOrder:
         """The inverse of `coordinates`."""
         sizes = [self.shape[axis] for axis in self.axes]
         return np.ravel_multi_index([coordinates[axis] for axis in self.axes], sizes)
+
+
+class BlockOrder:
+    """A numbering of pixels block by block, each in row-major order. See `PixelOrder`."""
+
+    def __init__(self, chunks: tuple[tuple[int, ...], ...]) -> None:
+        self.shape, self._grid = tuple(map(sum, chunks)), tuple(map(len, chunks))
+        self._sizes = [np.array(sizes, np.int64) for sizes in chunks]
+        self._edges = [np.cumsum([0, *sizes], dtype=np.int64) for sizes in chunks]
+        self.starts = np.append(0, np.cumsum(math.prod(np.ix_(*self._sizes))))
+
+    def __reduce__(self) -> Any:
+        return BlockOrder, (tuple(tuple(sizes.tolist()) for sizes in self._sizes),)
+
+    def boxes(self) -> list[tuple[slice, ...]]:
+        return list(product(*([slice(*ends) for ends in pairwise(e)] for e in self._edges)))
+
+    def start_of(self, place: tuple[int, ...]) -> int:
+        return int(self.starts[np.ravel_multi_index(place, self._grid)])
+
+    def locate(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pixel's block, and its number within that."""
+        blocks = np.searchsorted(self.starts, numbers, "right") - 1
+        return blocks, numbers - self.starts[blocks]
+
+    def image(self, values: np.ndarray) -> np.ndarray:
+        image = np.empty(self.shape + values.shape[1:], values.dtype)
+        for box, part in zip(self.boxes(), np.split(values, self.starts[1:-1]), strict=True):
+            image[box] = part.reshape(image[box].shape)
+        return image
+
+    def flat(self, image: np.ndarray) -> np.ndarray:
+        row = image.shape[len(self.shape) :]
+        return np.concatenate([image[box].reshape(-1, *row) for box in self.boxes()])
+
+    def coordinates(self, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
+        (blocks, left), found = self.locate(numbers), []
+        for axis, place in reversed(list(enumerate(np.unravel_index(blocks, self._grid)))):
+            left, within = np.divmod(left, self._sizes[axis][place])
+            found.append(self._edges[axis][place] + within)
+        return tuple(reversed(found))
+
+    def numbers(self, coordinates: tuple[np.ndarray, ...]) -> np.ndarray:
+        blocks = within = np.zeros_like(coordinates[0])
+        for at, sizes, edges in zip(coordinates, self._sizes, self._edges, strict=True):
+            place = np.searchsorted(edges, at, "right") - 1
+            blocks, within = blocks * len(sizes) + place, within * sizes[place] + at - edges[place]
+        return self.starts[blocks] + within
 
 
 def pieces(arranged: Any, run: range) -> list[Any]:

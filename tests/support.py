@@ -117,3 +117,40 @@ def write_envi(path, cube, interleave="bip", offset=0, extra="", suffix=".img"):
         "utf-8",
     )
     return path.with_suffix(".hdr")
+
+
+def six_methods(endmembers, **options):
+    """One model of each kind, for a cube of these materials."""
+    count = len(endmembers)
+    return {
+        "pca": gpucube.PCA(count - 1, **options),
+        "vca": gpucube.VCA(count, random_state=0, **options),
+        "nnls": gpucube.NNLS(endmembers, sum_to_one=True, **options),
+        "kmeans": gpucube.KMeans(count, random_state=0, tol=0.01, **options),
+        "hdbscan": gpucube.HDBSCAN(
+            0.05, 5, cluster_selection_method="leaf", n_components=count - 1, **options
+        ),
+        "mcr": gpucube.MCRALS(init=endmembers, tol=0.1, **options),
+    }
+
+
+SIX = list(six_methods(np.eye(2)))
+
+
+def result_of(model, cube, **options):
+    return (model.predict if hasattr(model, "predict") else model.transform)(cube, **options)
+
+
+def assert_same_result(found, expected):
+    """Equal up to rounding, which may flip a near-tie between labels."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    if expected.dtype.kind == "f":
+        return assert_close(found, expected, 3e-4)
+    assert found.shape == expected.shape
+    assert np.array_equal(found == -2, expected == -2)
+    assert np.mean(found != expected) < 0.002
+    assert len(np.unique(expected[expected >= 0])) > 1
+
+
+def need_dask():
+    need(importlib.util.find_spec("distributed"), "needs Dask and its distributed scheduler")

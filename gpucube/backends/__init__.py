@@ -19,6 +19,10 @@ def on_device(array: Any) -> bool:
     return isinstance(array, getattr(cupy, "ndarray", ()))
 
 
+def is_dask(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
 def to_host(array: Any) -> np.ndarray:
     return array.get() if on_device(array) else np.asarray(array)
 
@@ -50,28 +54,38 @@ def cupy_problem() -> str | None:
     return problem()
 
 
-def select(name: str, n_threads: int, device_array: Any = None) -> Backend:
-    """Make the backend for one call. `device_array` is the input, if that is on a GPU."""
+def resolve(name: str, device_array: Any = None) -> str:
+    """The backend that a name stands for here. `device_array` is the input, if that is on a GPU."""
     setting = "backend"
     if name == "auto":
         name, setting = os.environ.get("GPUCUBE_BACKEND") or "auto", "GPUCUBE_BACKEND"
+    check_name(name, setting)
+    if name == "auto":
+        return "numpy" if device_array is None and cupy_problem() else "cupy"
+    return name
+
+
+def check_name(name: str, setting: str = "backend") -> None:
     if name not in NAMES:
         raise InputError(f"{setting} must be one of {', '.join(NAMES)}, not {name!r}.")
-    if name == "numpy" and device_array is not None:
-        raise BackendError('The "numpy" backend cannot read a CuPy array: pass array.get().')
-    if name == "numpy" or (name == "auto" and device_array is None and cupy_problem()):
+
+
+def select(name: str, n_threads: int, device_array: Any = None) -> Backend:
+    """Make the backend for one call."""
+    if (name := resolve(name, device_array)) == "numpy":
+        if device_array is not None:
+            raise BackendError('The "numpy" backend cannot read a CuPy array: pass array.get().')
         from gpucube.backends.numpy.backend import NumpyBackend
 
         return NumpyBackend(n_threads)
     if problem := cupy_problem():
-        wanted = "cuml" if name == "cuml" else "cupy"
         extras = ', or its "cuml12" or "cuml13" extra for cuML too' if name == "cuml" else ""
-        raise BackendError(f'The "{wanted}" backend cannot run: {problem}{extras}.')
+        raise BackendError(f'The "{name}" backend cannot run: {problem}{extras}.')
     if name == "cuml":
         from gpucube.backends.cuml import CumlBackend, module
 
         module()
-        return CumlBackend(device_array)
+        return CumlBackend(n_threads, device_array)
     from gpucube.backends.cupy.backend import CupyBackend
 
-    return CupyBackend(device_array)
+    return CupyBackend(n_threads, device_array)

@@ -186,6 +186,7 @@ class Backend(Protocol):
     uses_sketches: bool
     fan_out: int  # of trees
     library: Library | None
+    shortages: tuple[type[Exception], ...]  # errors after which smaller tiles may succeed
 
     def __enter__(self) -> Any: ...
 
@@ -212,7 +213,13 @@ class Backend(Protocol):
         """Join pieces (..., width) of any layout into a table; a view, if one will do."""
 
     def store(self, table: Array, pieces: list[Any]) -> None:
-        """Spread a table over pieces (..., width) of any layout."""
+        """Spread a table over pieces (..., width) of any layout. Leave it alone until `flush`."""
+
+    def flush(self) -> None:
+        """Wait until all that was stored has arrived."""
+
+    def free_buffers(self) -> None:
+        """Give back the memory that transfers hold."""
 
     def census(self, tile: Tile, decoding: Decoding, fill: Array) -> Array:
         """Count, as int64: the pixels without a value in each band, the missing, and the filled.

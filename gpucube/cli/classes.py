@@ -1,25 +1,40 @@
 """What the clustering commands share: classification images, and their parts of the report."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cli import figures
 from gpucube.cli.report import Section
-from gpucube.colours import palette
+from gpucube.cluster.selection import NOISE
+from gpucube.colours import NOISE_COLOUR, palette
 from gpucube.cube import Cube
+from gpucube.engine.steps import Mapping
 from gpucube.io import output
+from gpucube.layout import runs
+
+_LABELS_AT_ONCE = 1 << 20
 
 
 def cluster_names(count: int) -> list[str]:
     return [f"cluster {k + 1}" for k in range(count)]
 
 
-def write_classes(
-    path: Path, cube: Cube, labels: np.ndarray, names: list[str], colours: np.ndarray
-) -> np.ndarray:
-    """ENVI numbers its classes from 1, and keeps 0 for pixels that have none. Noise is the last."""
-    entries = {
+def _legend(model: Any) -> tuple[list[str], np.ndarray]:
+    """The classes' names and colours. Noise is the last."""
+    if not hasattr(model, "n_clusters_"):
+        count = len(model.cluster_centers_)
+        return cluster_names(count), palette(count)
+    count = model.n_clusters_
+    return [*cluster_names(count), "noise"], np.vstack([palette(count), NOISE_COLOUR])
+
+
+def _entries(model: Any) -> dict[str, Any]:
+    names, colours = _legend(model)
+    return {
         "band names": ["cluster"],
         "file type": "ENVI Classification",
         "data ignore value": 0,
@@ -27,11 +42,44 @@ def write_classes(
         "class names": ["Unclassified", *names],
         "class lookup": [0, 0, 0, *np.rint(colours * 255).astype(int).ravel().tolist()],
     }
-    dtype = np.min_scalar_type(len(names))
-    with output.create(path, cube, entries, dtype, overwrite=False) as image:
-        np.add(labels, 1, out=image[..., 0], where=labels >= 0, casting="unsafe")
-        np.copyto(image[..., 0], len(names), where=labels == -1, casting="unsafe")
-    return image[..., 0]
+
+
+def _numbered(xp: Any, labels: Array, n_classes: int) -> Array:
+    """ENVI numbers its classes from 1, and keeps 0 for pixels that have none."""
+    return xp.where(labels == NOISE, n_classes, xp.maximum(labels + 1, 0))
+
+
+def write_classes(path: Path, cube: Cube, labels: Any, model: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the image as it is written, and the colours of its classes."""
+    names, colours = _legend(model)
+    with output.create(path, cube, _entries(model), np.min_scalar_type(len(names)), False) as image:
+        flat, labels = image.reshape(-1), np.asarray(labels).reshape(-1)
+        for run in runs(len(flat), _LABELS_AT_ONCE):
+            flat[run.start : run.stop] = _numbered(np, labels[run.start : run.stop], len(names))
+    return image[..., 0], colours
+
+
+def as_classes(labels: Mapping, model: Any) -> tuple[Mapping, dict[str, Any]]:
+    """The step and the header's entries for the same image, from a step that gives labels."""
+    entries = _entries(model)
+    return _Classes(labels, entries["classes"] - 1), entries
+
+
+@dataclass(frozen=True)
+class _Classes(Mapping):
+    label = "Labelling"
+    width = 1
+    labels: Mapping
+    n_classes: int
+
+    def out_dtype(self, real: np.dtype) -> np.dtype:
+        return np.min_scalar_type(self.n_classes)
+
+    def memory(self, backend: Backend) -> Memory:
+        return self.labels.memory(backend).plus(Memory(20))
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[...] = _numbered(backend.xp, self.labels.new(backend, tile, out.dtype), self.n_classes)
 
 
 def picture(heading: str, text: str, classes: np.ndarray, colours: np.ndarray) -> Section:

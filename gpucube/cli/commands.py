@@ -1,6 +1,5 @@
 """The commands and their options. Each imports its work late, so that `--help` is quick."""
 
-import re
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,30 +8,30 @@ import typer
 from typer import Argument, Option
 
 import gpucube
+from gpucube.cli.options import (
+    Backend,
+    BadBands,
+    BandAxis,
+    CubePath,
+    Jobs,
+    MemoryLimit,
+    Metric,
+    Nodata,
+    Out,
+    Overwrite,
+    Progress,
+    Reading,
+    Restarts,
+    Scheduler,
+    Seed,
+    Variable,
+    connected,
+)
 
 if TYPE_CHECKING:
     from gpucube.cube import Cube
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-CubePath = Annotated[Path, Argument(metavar="CUBE", help="An ENVI, .npy or .mat file.")]
-Variable = Annotated[str | None, Option(help="Which array of a .mat file is the cube.")]
-BandAxis = Annotated[
-    int | None, Option(help="The bands' axis in a .npy or .mat array, if not last.")
-]
-Nodata = Annotated[float | None, Option(help="The stored value that means no data.")]
-BadBands = Annotated[str | None, Option(help="Bands to leave out, counting from 0: 0-4,107.")]
-Backend = Annotated[str, Option(help="auto, numpy, cupy or cuml.")]
-MemoryLimit = Annotated[str | None, Option(help="Working memory, such as 2GB.")]
-Jobs = Annotated[int | None, Option(help="CPU threads. Default: all that are allowed.")]
-Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds the random choices.")]
-Metric = Annotated[str, Option(help="For clusters: euclidean, or cosine to go by shape alone.")]
-Restarts = Annotated[
-    int | None, Option(min=1, help="k-means' starts. Default: 20, and down to 3 on large cubes.")
-]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
-Progress = Annotated[bool | None, Option(help="Show progress bars. Default: on a terminal.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -67,6 +66,7 @@ def analyze(
     backend: Backend = "auto",
     memory_limit: MemoryLimit = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     seed: Seed = 0,
     variable: Variable = None,
     band_axis: BandAxis = None,
@@ -84,10 +84,10 @@ def analyze(
         "components": components,
         "sum_to_one": sum_to_one,
         **({"clusters": clusters, "metric": metric, "restarts": restarts} if clusters else {}),
-        **_computing(backend, memory_limit, jobs, seed),
+        **_computing(backend, memory_limit, jobs, seed, scheduler),
     }
-    stages = [unmixing.STAGE, kmeans.STAGE] if clusters else [unmixing.STAGE]
-    cube = _open(path, variable, band_axis, nodata, bad_bands)
+    stages = [unmixing.STAGE, kmeans.stage("kmeans.npz")] if clusters else [unmixing.STAGE]
+    cube = Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path)
     _run([cube], settings, stages, out, overwrite, progress)
 
 
@@ -101,6 +101,7 @@ def kmeans(
     backend: Backend = "auto",
     memory_limit: MemoryLimit = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     seed: Seed = 0,
     variable: Variable = None,
     band_axis: BandAxis = None,
@@ -113,9 +114,9 @@ def kmeans(
     from gpucube.cli import kmeans
 
     settings = {"cube": str(path), "clusters": clusters, "metric": metric, "restarts": restarts}
-    settings |= _computing(backend, memory_limit, jobs, seed)
-    cube = _open(path, variable, band_axis, nodata, bad_bands)
-    _run([cube], settings, [kmeans.STAGE], out, overwrite, progress)
+    settings |= _computing(backend, memory_limit, jobs, seed, scheduler)
+    cube = Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path)
+    _run([cube], settings, [kmeans.stage()], out, overwrite, progress)
 
 
 @app.command()
@@ -145,6 +146,7 @@ def hdbscan(
     backend: Backend = "auto",
     memory_limit: MemoryLimit = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     seed: Seed = 0,
     variable: Variable = None,
     band_axis: BandAxis = None,
@@ -164,9 +166,9 @@ def hdbscan(
         "epsilon": epsilon,
         "components": components,
         "max_samples": max_samples,
-        **_computing(backend, memory_limit, jobs, seed),
+        **_computing(backend, memory_limit, jobs, seed, scheduler),
     }
-    cube = _open(path, variable, band_axis, nodata, bad_bands)
+    cube = Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path)
     _run([cube], settings, [hdbscan.STAGE], out, overwrite, progress)
 
 
@@ -198,6 +200,7 @@ def mcr(
     backend: Backend = "auto",
     memory_limit: MemoryLimit = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     seed: Seed = 0,
     variable: Variable = None,
     band_axis: BandAxis = None,
@@ -220,10 +223,42 @@ def mcr(
         "signed_spectra": signed_spectra,
         "max_iter": max_iter,
         "tol": tol,
-        **_computing(backend, memory_limit, jobs, seed),
+        **_computing(backend, memory_limit, jobs, seed, scheduler),
     }
-    cubes = [_open(path, variable, band_axis, nodata, bad_bands) for path in paths]
+    cubes = [
+        Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path) for path in paths
+    ]
     _run(cubes, settings, [mcr.stage(cubes)], out, overwrite, progress)
+
+
+@app.command()
+def apply(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A saved model, such as model.npz.")],
+    paths: Annotated[list[Path], Argument(metavar="CUBE...", help="Files with the model's bands.")],
+    out: Out,
+    method: Annotated[
+        str | None, Option(help="What to compute. Default: predict, or else transform.")
+    ] = None,
+    backend: Backend = "auto",
+    memory_limit: MemoryLimit = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    variable: Variable = None,
+    band_axis: BandAxis = None,
+    nodata: Nodata = None,
+    bad_bands: BadBands = None,
+    overwrite: Overwrite = False,
+    progress: Progress = None,
+) -> None:
+    """Apply a saved model to any number of cubes. A rerun skips those that are finished."""
+    from gpucube.cli import batch, display
+
+    reading = Reading(variable, band_axis, nodata, bad_bands, scheduler)
+    work = batch.Batch(model, method, (backend, memory_limit, jobs), reading, overwrite)
+    with connected(scheduler), display.progress_bars(progress):
+        facts = work.run(paths, out)
+    display.table(facts)
+    raise typer.Exit(1 if facts["Failed"] else 0)
 
 
 @app.command()
@@ -261,7 +296,7 @@ def info(path: CubePath, variable: Variable = None, band_axis: BandAxis = None) 
     """Show a cube's shape and metadata."""
     from gpucube.cli import display
 
-    display.description(_open(path, variable, band_axis))
+    display.description(Reading(variable, band_axis).open(path))
 
 
 @app.command()
@@ -273,9 +308,19 @@ def doctor() -> None:
 
 
 def _computing(
-    backend: str, memory_limit: str | None = None, jobs: int | None = None, seed: int = 0
+    backend: str,
+    memory_limit: str | None = None,
+    jobs: int | None = None,
+    seed: int = 0,
+    scheduler: str | None = None,
 ) -> dict[str, Any]:
-    return {"backend": backend, "memory_limit": memory_limit, "jobs": jobs, "seed": seed}
+    return {
+        "backend": backend,
+        "memory_limit": memory_limit,
+        "jobs": jobs,
+        "seed": seed,
+        "scheduler": scheduler,
+    }
 
 
 def _run(
@@ -288,25 +333,6 @@ def _run(
 ) -> None:
     from gpucube.cli import display, job
 
-    with display.progress_bars(progress):
+    with connected(settings["scheduler"]), display.progress_bars(progress):
         done = job.run(cubes, settings, stages, out, overwrite)
     display.outcome(done.facts, sum(done.seconds.values()), out)
-
-
-def _open(
-    path: Path,
-    variable: str | None,
-    band_axis: int | None,
-    nodata: float | None = None,
-    bad_bands: str | None = None,
-) -> "Cube":
-    cube = gpucube.open(path, variable=variable, band_axis=band_axis, nodata=nodata)
-    good = cube.good_bands.copy()
-    for part in bad_bands.split(",") if bad_bands else ():
-        span = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
-        if not span or not int(span[1]) <= int(span[2] or span[1]) < len(good):
-            raise gpucube.InputError(
-                f"--bad-bands takes bands from 0 to {len(good) - 1}, as in 0-2,7, not {part!r}."
-            )
-        good[int(span[1]) : int(span[2] or span[1]) + 1] = False
-    return gpucube.Cube(cube, good_bands=good)

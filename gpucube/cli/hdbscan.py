@@ -7,10 +7,9 @@ import numpy as np
 from gpucube import io
 from gpucube.cli import figures
 from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_classes
-from gpucube.cli.job import Job, Stage
+from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
 from gpucube.cluster.hdbscan import HDBSCAN
-from gpucube.colours import NOISE_COLOUR, palette
 from gpucube.engine.pixels import Spectra
 from gpucube.errors import InputError
 from gpucube.io import output
@@ -49,15 +48,15 @@ def _cluster(job: Job, pixels: Spectra) -> None:
         if job.settings["min_cluster_size"] is None and _USUAL_SHARE * n_valid < _LEAST_SIZE:
             model.reselect(pixels, min_cluster_size=_LEAST_SIZE)
     count = model.n_clusters_
-    names, colours = [*cluster_names(count), "noise"], np.vstack([palette(count), NOISE_COLOUR])
-    classes = write_classes(job.folder / _LABELS, cube, model.labels_, names, colours)
+    model.save(job.folder / MODEL)
+    classes, colours = write_classes(job.folder / _LABELS, cube, model.labels_, model)
     with job.timed("filling"):
-        labels = model.predict(pixels, fill_noise=True)
-    filled = write_classes(job.folder / _FILLED, cube, labels, names, colours)
+        labels = np.asarray(model.predict(pixels, fill_noise=True))
+    filled = write_classes(job.folder / _FILLED, cube, labels, model)[0]
     scores, entries = model.outlier_scores_, {"band names": ["outlier score"]}
     with output.create(job.folder / _SCORES, cube, entries, scores.dtype, False) as image:
         image[..., 0] = scores
-    job.write_spectra(_MEANS, model.cluster_centers_, names[:-1])
+    job.write_spectra(_MEANS, model.cluster_centers_, cluster_names(count))
 
     sizes, filled_sizes = (
         np.bincount(c.ravel(), minlength=count + 2)[1:] for c in (classes, filled)
@@ -79,7 +78,7 @@ def _cluster(job: Job, pixels: Spectra) -> None:
     _illustrate(job, model, classes, filled, colours)
 
 
-STAGE = Stage(_FILES, _cluster)
+STAGE = Stage((*_FILES, MODEL), _cluster)
 
 
 def _odd_pixels(model: HDBSCAN) -> Any:

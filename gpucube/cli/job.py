@@ -4,13 +4,11 @@ import csv
 import json
 import math
 import platform
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,10 +17,13 @@ import numpy as np
 from gpucube import __version__
 from gpucube.cli import report
 from gpucube.cli.display import spans
-from gpucube.cube import Cube
-from gpucube.engine.pixels import Spectra, open_spectra
+from gpucube.cube import Cube, identities
+from gpucube.engine.opening import open_spectra
+from gpucube.engine.pixels import Spectra
 from gpucube.errors import OutputExistsError
 from gpucube.io import output
+
+MODEL = "model.npz"
 
 
 @dataclass
@@ -86,18 +87,23 @@ def run(
     cubes: list[Cube], settings: dict[str, Any], stages: Sequence[Stage], out: Path, overwrite: bool
 ) -> Job:
     """Write everything into a hidden folder, and move it into place only once it is complete."""
-    if out.exists() and not out.is_dir():
-        raise OutputExistsError(f"{out} is a file: give --out a folder.")
+    check_folder(out)
     # The summary goes last, and so marks a whole result.
     names = [*(name for stage in stages for name in stage.files), "report.html", "summary.json"]
-    for name, cube in product(names, cubes):
-        output.check_free(_files(out, [name]), cube, overwrite)
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as folder:
-        job = Job(cubes[0], settings, Path(folder))
+    inputs = identities([path for cube in cubes for path in cube.paths])
+    for name in names:
+        output.check_free(_files(out, [name]), inputs, overwrite)
+    with output.draft_in(out) as folder:
+        folder.mkdir()
+        job = Job(cubes[0], settings, folder)
         _work(job, stages)
         output.publish(_files(job.folder, names), _files(out, names))
     return job
+
+
+def check_folder(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise OutputExistsError(f"{out} is a file: give --out a folder.")
 
 
 def _files(folder: Path, names: list[str]) -> list[Path]:
@@ -110,7 +116,7 @@ def _work(job: Job, stages: Sequence[Stage]) -> None:
     with open_spectra(
         cube, *(settings[key] for key in ("backend", "memory_limit", "jobs"))
     ) as pixels:
-        backend = pixels.backend.name
+        backend = pixels.backend_name
         job.facts |= {"Cube": " x ".join(map(str, cube.shape)), "Backend": backend}
         for stage in stages:
             stage.run(job, pixels)

@@ -1,14 +1,14 @@
 """k-means from the command line: a classification image and the clusters' mean spectra."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_classes
-from gpucube.cli.job import Job, Stage
+from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cluster.kmeans import KMeans
-from gpucube.colours import palette
 from gpucube.cube import Cube
 from gpucube.engine.pixels import Spectra
 
@@ -22,7 +22,7 @@ def default_restarts(cube: Cube) -> int:
     return max(_LEAST_RESTARTS, min(affordable, _SMALL_RESTARTS))
 
 
-def _cluster(job: Job, pixels: Spectra) -> None:
+def _cluster(model_file: str, job: Job, pixels: Spectra) -> None:
     settings, cube = job.settings, job.cube
     count, restarts = settings["clusters"], settings["restarts"] or default_restarts(cube)
     model = KMeans(count, n_init=restarts, metric=settings["metric"], random_state=settings["seed"])
@@ -31,10 +31,11 @@ def _cluster(job: Job, pixels: Spectra) -> None:
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         model.fit(pixels)
-    names, colours = cluster_names(count), palette(count)
-    classes = write_classes(job.folder / _FILES[0], cube, model.labels_, names, colours)
+    model.labels_ = np.asarray(model.labels_)  # Dask's are computed once
+    model.save(job.folder / model_file)
+    classes, colours = write_classes(job.folder / _FILES[0], cube, model.labels_, model)
     sizes = np.bincount(classes.ravel(), minlength=count + 1)[1:].tolist()
-    job.write_spectra(_FILES[1], model.cluster_centers_, names)
+    job.write_spectra(_FILES[1], model.cluster_centers_, cluster_names(count))
     job.summary["clusters"] = {
         "sizes": sizes,
         "inertia": model.inertia_,
@@ -54,4 +55,5 @@ def _cluster(job: Job, pixels: Spectra) -> None:
     ]
 
 
-STAGE = Stage(_FILES, _cluster)
+def stage(model_file: str = MODEL) -> Stage:
+    return Stage((*_FILES, model_file), partial(_cluster, model_file))

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpucube.cli import figures
-from gpucube.cli.job import Job, Stage
+from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
 from gpucube.cube import Cube
 from gpucube.engine.estimator import check_choice
@@ -24,7 +24,7 @@ _MOST_CUBES_SHOWN = 12
 def stage(cubes: list[Cube]) -> Stage:
     endings = [f"_{k + 1}" for k in range(len(cubes))] if len(cubes) > 1 else [""]
     names = [f"concentrations{ending}.hdr" for ending in endings]
-    return Stage((*names, _SPECTRA), partial(_resolve, cubes[1:], names))
+    return Stage((*names, _SPECTRA, MODEL), partial(_resolve, cubes[1:], names))
 
 
 def _model(settings: dict[str, Any]) -> MCRALS:
@@ -60,6 +60,7 @@ def _resolve(others: list[Cube], names: list[str], job: Job, pixels: Spectra) ->
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         maps = model.fit_transform([pixels, *others], out=[job.folder / name for name in names])
+    model.save(job.folder / MODEL)
     components, dead = maps[0].band_names.tolist(), (model.dead_components_ + 1).tolist()
     job.write_spectra(_SPECTRA, model.components_, components)
     job.summary["mcr"] = {

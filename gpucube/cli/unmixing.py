@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpucube.cli import figures
-from gpucube.cli.job import Job, Stage, finite
+from gpucube.cli.job import MODEL, Job, Stage, finite
 from gpucube.cli.report import Section
 from gpucube.cube import Cube
 from gpucube.decomposition.pca import PCA
@@ -14,6 +14,7 @@ from gpucube.unmixing.nnls import NNLS
 from gpucube.unmixing.vca import VCA
 
 _FILES = ("scores.hdr", "abundances.hdr", "residual.hdr", "endmembers.csv")
+_MODELS = ("pca.npz", "vca.npz", MODEL)
 
 
 def _unmix(job: Job, pixels: Spectra) -> None:
@@ -29,14 +30,16 @@ def _unmix(job: Job, pixels: Spectra) -> None:
         pca = PCA(settings["components"] or vca.n_endmembers_).fit(pixels)
         pca.transform(pixels, out=scores)
     with job.timed("abundances"):
-        nnls = NNLS(vca.endmembers_, sum_to_one=settings["sum_to_one"])
+        nnls = NNLS(vca.endmembers_, sum_to_one=settings["sum_to_one"]).fit(pixels)
         maps = nnls.unmix(pixels, out=abundances, residual_out=residual)
     job.write_spectra(_FILES[-1], vca.endmembers_, maps[0].band_names)
+    for name, model in zip(_MODELS, (pca, vca, nnls), strict=True):
+        model.save(job.folder / name)
     _record(job, pca, vca, rank)
     _illustrate(job, moments.eigenvalues()[: moments.count - 1], vca.endmembers_, *maps)
 
 
-STAGE = Stage(_FILES, _unmix)
+STAGE = Stage(_FILES + _MODELS, _unmix)
 
 
 def _record(job: Job, pca: PCA, vca: VCA, rank: int) -> None:

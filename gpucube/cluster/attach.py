@@ -9,26 +9,39 @@ from gpucube.backends.host.centres import MISSING
 from gpucube.backends.protocol import Array, Backend, Edges, Marks, Memory, Tile, Tree
 from gpucube.cluster.selection import NOISE, Selection
 from gpucube.cluster.tree import build_tree, without_groups
-from gpucube.engine.steps import Mapping
+from gpucube.engine.steps import Mapping, Portable
+
+
+@dataclass(frozen=True)
+class Fitted(Portable):
+    """The fitted points, on the host."""
+
+    points: np.ndarray
+    cores: np.ndarray
+    min_samples: int
+    rounding: tuple[float, float]  # a query q is known to within sqrt(a |q|² + b)
+    is_noise: np.ndarray | None  # to fill noise
+
+    def on(self, backend: Backend) -> "Index":
+        xp, members = backend.xp, None
+        points, cores = xp.asarray(self.points), xp.asarray(self.cores)
+        if self.is_noise is not None:
+            floors = np.where(self.is_noise, np.inf, 0).astype(self.cores.dtype)
+            members = without_groups(backend, xp.asarray(floors))
+        marks = without_groups(backend, cores * 0), without_groups(backend, cores), members
+        return Index(build_tree(backend, points), *marks, self.min_samples, self.rounding)
 
 
 @dataclass(frozen=True)
 class Index:
-    """The fitted points, ready for searches."""
+    """The same, ready for searches."""
 
     tree: Tree
     plain: Marks
     cores: Marks
+    members: Marks | None  # floors that are infinite for points in no cluster
     min_samples: int
-    rounding: tuple[float, float]  # a query q is known to within sqrt(a |q|² + b)
-
-    @classmethod
-    def of(
-        cls, backend: Backend, points: Array, cores: Array, min_samples: int, rounding: Any
-    ) -> "Index":
-        points, cores = backend.xp.asarray(points), backend.xp.asarray(cores)
-        marks = without_groups(backend, cores * 0), without_groups(backend, cores)
-        return cls(build_tree(backend, points), *marks, min_samples, rounding)
+    rounding: tuple[float, float]
 
     def attach(self, backend: Backend, queries: Array) -> tuple[Array, Array]:
         """Each query's anchor and reach. A fitted point, up to rounding, is its own anchor."""
@@ -60,10 +73,10 @@ class Index:
 @dataclass(frozen=True)
 class _Search(Mapping):
     embed: Mapping
-    index: Index
+    index: Any  # `Fitted`, which the engine turns into an `Index`
 
     def memory(self, backend: Backend) -> Memory:
-        real = self.index.tree.leaves.dtype
+        real = self.index.points.dtype
         own = Memory(100 + 3 * 8 * self.embed.width)
         return own.plus(backend.search_memory(self.index.min_samples, real))
 
@@ -105,16 +118,15 @@ class Prediction(_Search):
     width = 1
     dtype = np.dtype(np.int32)
     selection: Selection
-    members: Marks | None  # to fill noise: floors that are infinite for points in no cluster
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         xp, (rows, which, queries) = backend.xp, self.queries(backend, tile)
         labels = self.selection.label(xp, *self.index.attach(backend, queries))
-        if self.members is not None:
+        if self.index.members is not None:
             noise = xp.flatnonzero(labels == NOISE)
             zeros = xp.zeros(len(noise), queries.dtype)
             found = self.index.nearest(
-                backend, self.members, queries.take(noise, axis=0), zeros.copy(), np.inf
+                backend, self.index.members, queries.take(noise, axis=0), zeros.copy(), np.inf
             )
             labels[noise] = xp.maximum(self.selection.label(xp, found, zeros), NOISE)
         out.fill(MISSING)

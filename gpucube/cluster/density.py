@@ -1,7 +1,9 @@
 """HDBSCAN's costly half: the hierarchy of a cube's pixels under mutual reachability."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,22 @@ from gpucube.backends import to_host
 from gpucube.backends.host.condensed import Condensed
 from gpucube.backends.host.linkage import Merges, single_linkage
 from gpucube.backends.protocol import Array, Backend, Tree
-from gpucube.cluster.attach import Attachment, Index
+from gpucube.cluster.attach import Attachment, Fitted
 from gpucube.cluster.boruvka import spanning_tree
 from gpucube.cluster.embedding import Embedding
 from gpucube.cluster.tree import build_tree
-from gpucube.engine.gather import find_valid, gather, sample_of
+from gpucube.engine.gather import find_valid, in_range, sample_of
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.progress import report
+from gpucube.engine.saving import storable
 from gpucube.errors import InputError, MemoryLimitError
 from gpucube.layout import runs
 
 MAX_POINTS = 2**31 - 2**20
 _BYTES_BESIDE_COORDINATES = 120
 _POINTS_BETWEEN_REPORTS = 1 << 18
+
+storable(Merges)
 
 
 def capacity(pixels: Spectra, embedding: Embedding, more_bytes: int = 0) -> int:
@@ -51,6 +56,7 @@ def choose_pixels(
     return valid if n_valid <= wanted else sample_of(pixels, valid, int(wanted), random), n_valid
 
 
+@storable
 @dataclass(frozen=True)
 class Hierarchy:
     """The fitted points in the order of their tree, on the host. Distances are squared."""
@@ -74,7 +80,14 @@ class Hierarchy:
             more = library.tree_bytes(min_samples, pixels.real)
             if np.count_nonzero(chosen) > capacity(pixels, embedding, more):
                 raise library.too_large()
-        points = gather(*embedding.applied_to(pixels), chosen)
+        pixels, embed = embedding.applied_to(pixels)
+        return pixels.with_table(embed, chosen, partial(cls._built, embedding, min_samples))
+
+    @classmethod
+    def _built(
+        cls, embedding: Embedding, min_samples: int, backend: Backend, table: Callable[[], Array]
+    ) -> tuple["Hierarchy", np.ndarray]:
+        points, library = in_range(table()), backend.library
         order = backend.tree_order(points)
         points = points.take(order, axis=0)
         tree = build_tree(backend, points)
@@ -111,14 +124,14 @@ class Hierarchy:
             table[name] = column[::-1]
         return table
 
-    def index(self, pixels: Spectra) -> Index:
+    def index(self, pixels: Spectra, is_noise: np.ndarray | None = None) -> Fitted:
         if len(self.points) > capacity(pixels, self.embedding):
             raise MemoryLimitError(
                 f"The model's {len(self.points)} points do not fit in memory: raise memory_limit, "
                 "or fit it with a lower max_samples."
             )
         rounding = self.embedding.rounding(pixels.real)
-        return Index.of(pixels.backend, self.points, self.cores, self.min_samples, rounding)
+        return Fitted(self.points, self.cores, self.min_samples, rounding, is_noise)
 
     def attach_all(self, pixels: Spectra) -> tuple[np.ndarray, np.ndarray]:
         """Every pixel's anchor and reach, in the pixels' order."""

@@ -9,6 +9,7 @@ from gpucube.cluster.space import Space
 from gpucube.engine.bands import choose_bands, overflow, widened
 from gpucube.engine.estimator import check_enough
 from gpucube.engine.pixels import Spectra
+from gpucube.engine.saving import storable
 from gpucube.engine.steps import Decoded, Mapping, Projection
 from gpucube.engine.summation import moments_of
 
@@ -18,6 +19,7 @@ _OFFSET_SPREADS = 4.1
 _KEPT_BITS = 24  # of the mean and the axes: the bits beyond follow the order of summation
 
 
+@storable
 @dataclass(frozen=True)
 class Embedding:
     space: Space

@@ -19,10 +19,17 @@ from gpucube.cluster.density import Hierarchy, choose_pixels
 from gpucube.cluster.embedding import Embedding
 from gpucube.cluster.selection import NOISE, choose, numbered, selection_of
 from gpucube.cluster.space import mean_spectra
-from gpucube.cluster.tree import without_groups
-from gpucube.engine.estimator import Estimator, check_choice, is_count, random_state_of
+from gpucube.engine.estimator import (
+    Estimator,
+    check_choice,
+    for_each_cube,
+    is_count,
+    random_state_of,
+)
+from gpucube.engine.joined import split
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Result, deliver
+from gpucube.engine.saving import storable
 from gpucube.errors import InputError
 from gpucube.layout import runs
 
@@ -37,6 +44,7 @@ _LEAST_IN_SAMPLE = 10  # smaller clusters of a sample are mostly chance
 _PIECES = 64
 
 
+@storable
 class HDBSCAN(ClusterMixin, Estimator):
     """Clusters of any shape and density, with noise. The partition ignores the pixels' order.
 
@@ -67,7 +75,8 @@ class HDBSCAN(ClusterMixin, Estimator):
     Attributes
     ----------
     labels_ : int32 array of the input's spatial shape
-        0 is the largest cluster, -1 noise and -2 no-data. It lies where the input does.
+        0 is the largest cluster, -1 noise and -2 no-data. It lies where the input does, but with
+        Dask on the client. A list of cubes gives a list.
     probabilities_, outlier_scores_ : arrays like `labels_`
         From 0 to 1: the strength of membership, and the GLOSH score. NaN for no-data.
     cluster_centers_ : (n_clusters_, bands) array
@@ -111,7 +120,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to a Cube, a path or a (..., bands) array."""
+        """Fit to a Cube, a path or a (..., bands) array, or to a list of them."""
         self._check_parameters()
         random = random_state_of(self.random_state)
         with self._open(X) as pixels:
@@ -153,11 +162,13 @@ class HDBSCAN(ClusterMixin, Estimator):
             return self
         with self._open(X) as pixels:
             self._check_fitted_on(pixels.cube)
-            if pixels.cube.shape[:-1] != self.labels_.shape:
-                raise InputError(f"reselect needs the fitted cube, of {self.labels_.shape} pixels.")
+            fitted = self._part_shapes or self._anchors.shape
+            if (pixels.cube.part_shapes or pixels.cube.shape[:-1]) != fitted:
+                raise InputError(f"reselect needs the fitted cube, of {fitted} pixels.")
             self.set_params(**parameters)._select(pixels)
         return self
 
+    @for_each_cube
     def predict(
         self, X: Any, *, fill_noise: bool = False, out: Any = None, overwrite: bool = False
     ) -> Any:
@@ -174,14 +185,12 @@ class HDBSCAN(ClusterMixin, Estimator):
         """
         with self._open(X) as pixels:
             self._check_fitted_on(pixels.cube)
-            backend, hierarchy, members = pixels.backend, self._hierarchy, None
-            index = hierarchy.index(pixels)
+            hierarchy, is_noise = self._hierarchy, None
             if fill_noise:
                 is_noise = self._selection.label(np, np.arange(self.n_samples_), 0) == NOISE
-                floors = np.where(is_noise, np.inf, 0).astype(hierarchy.cores.dtype)
-                members = without_groups(backend, backend.xp.asarray(floors))
+            index = hierarchy.index(pixels, is_noise)
             pixels, embed = hierarchy.embedding.applied_to(pixels)
-            step = Prediction(embed, index, self._selection, members)
+            step = Prediction(embed, index, self._selection)
             return deliver(pixels, step, Result("cluster", out), overwrite=overwrite)[0]
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int | float = 5) -> Any:
@@ -202,7 +211,7 @@ class HDBSCAN(ClusterMixin, Estimator):
 
         with beside(self._anchors) as xp:
             labels = xp.asarray(numbers[groups])
-            return self._image(xp, label, np.int32)
+            return split(self._image(xp, label, np.int32), self._part_shapes)
 
     def plot_condensed_tree(self, ax: Any = None) -> Any:
         """Draw the hierarchy on Matplotlib axes, with the chosen clusters in colour."""
@@ -215,7 +224,7 @@ class HDBSCAN(ClusterMixin, Estimator):
 
     def _anchor(self, pixels: Spectra, chosen: np.ndarray, order: np.ndarray) -> None:
         """Tie every pixel to a point of the tree. The images lie where the input does."""
-        cube, reach = pixels.cube, None
+        cube, reach, self._part_shapes = pixels.cube, None, pixels.cube.part_shapes
         if self.n_samples_ + self.n_excluded_ < pixels.count:
             anchors, reach = self._hierarchy.attach_all(pixels)
         else:
@@ -238,13 +247,16 @@ class HDBSCAN(ClusterMixin, Estimator):
         self.condensed_tree_ = hierarchy.table(tree, self._selection.labels)
         with beside(self._anchors) as xp:
             judge = self._selection.on(xp)
-            self.labels_ = self._image(xp, judge.label, np.int32)
-            self.probabilities_ = self._image(xp, judge.probability, hierarchy.cores.dtype)
-            self.outlier_scores_ = self._image(xp, judge.outlier_score, hierarchy.cores.dtype)
+            labels = self._image(xp, judge.label, np.int32)
+            self.labels_ = split(labels, self._part_shapes)
+            self.probabilities_, self.outlier_scores_ = (
+                split(self._image(xp, score, hierarchy.cores.dtype), self._part_shapes)
+                for score in (judge.probability, judge.outlier_score)
+            )
         self.__dict__.pop("cluster_centers_", None)
         if pixels is not None:
             space = hierarchy.embedding.space
-            self.cluster_centers_ = mean_spectra(pixels, space, self.labels_, self.n_clusters_)
+            self.cluster_centers_ = mean_spectra(pixels, space, labels, self.n_clusters_)
 
     def _image(self, xp: Any, judge: Callable[[Any, Array, Array], Array], dtype: Any) -> Array:
         if self._reach is None:  # judging the points in their own order reads memory in order

@@ -16,14 +16,23 @@ from gpucube.cluster.seeding import Seeder
 from gpucube.cluster.space import Distances, Nearest, Space
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands
-from gpucube.engine.estimator import Transformer, check_choice, is_count, random_state_of
+from gpucube.engine.estimator import (
+    Transformer,
+    check_choice,
+    for_each_cube,
+    is_count,
+    random_state_of,
+)
+from gpucube.engine.joined import split
 from gpucube.engine.pixels import Spectra
-from gpucube.engine.results import Result, check_destination, deliver
+from gpucube.engine.results import Result, deliver
+from gpucube.engine.saving import storable
 from gpucube.errors import InputError
 
 MAX_CLUSTERS = 16384
 
 
+@storable
 class KMeans(ClusterMixin, Transformer):
     """k-means. Every iteration is exact, on all pixels; only the seeding uses a sample.
 
@@ -49,7 +58,7 @@ class KMeans(ClusterMixin, Transformer):
     cluster_centers_ : (n_clusters, bands) array
         NaN in bad bands.
     labels_ : int32 array of the input's spatial shape
-        -2 for no-data. It lies where the input does.
+        -2 for no-data. It lies where the input does. A list of cubes gives a list.
     inertia_ : float
         The weighted sum of squared distances, or of cosine distances, to the nearest centre.
     n_iter_, n_excluded_ : int
@@ -82,7 +91,10 @@ class KMeans(ClusterMixin, Transformer):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to a Cube, a path or an array. `sample_weight` has its spatial shape, or is flat."""
+        """Fit to a Cube, a path, an array or a list of them.
+
+        `sample_weight` has the spatial shape, or is flat; or it lists one such for each cube.
+        """
         self._check_parameters()
         random = random_state_of(self.random_state)
         with self._open(X) as pixels:
@@ -100,7 +112,7 @@ class KMeans(ClusterMixin, Transformer):
             best = min(runs, key=lambda run: run.inertia)
             if best is not runs[-1]:
                 lloyd.label(best.centres)
-            self.labels_ = lloyd.labels.image()
+            self.labels_ = split(lloyd.image(), cube.part_shapes)
         self._record(pixels, good)
         self._space, self._n_features_out = space, self.n_clusters
         self.cluster_centers_ = space.outside(best.centres)
@@ -124,10 +136,9 @@ class KMeans(ClusterMixin, Transformer):
         overwrite: bool = False,
     ) -> Any:
         """Fit, and return each pixel's distance from each centre."""
-        with self._open(X) as pixels:
-            check_destination(pixels, out, overwrite)
-            return self.fit(pixels, sample_weight=sample_weight)._transform(pixels, out, overwrite)
+        return self._fit_transform(X, out, overwrite, sample_weight=sample_weight)
 
+    @for_each_cube
     def predict(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
         """Each pixel's nearest centre, and -2 for no-data. See `transform` for `out`."""
         with self._open(X) as pixels:
@@ -201,13 +212,25 @@ def _weights(given: Any, cube: Cube) -> tuple[np.ndarray | None, float]:
     """Return weights of the spatial shape, and the power of two that was divided out of them."""
     if given is None:
         return None, 1.0
-    weights, spatial = to_host(given), cube.shape[:-1]
-    if weights.dtype.kind not in "biuf" or weights.shape not in ((), spatial, (cube.n_pixels,)):
+    if cube.part_shapes and isinstance(given, list | tuple) and len(given) == len(cube.part_shapes):
+        pairs = zip(given, cube.part_shapes, strict=True)
+        given = np.concatenate([_shaped(*pair).reshape(-1) for pair in pairs])
+    weights = _shaped(given, cube.shape[:-1])
+    if not 0 <= weights.min() <= weights.max() < np.inf:
+        raise InputError("sample_weight must be finite and not negative.")
+    unit = 2.0 ** (math.frexp(float(weights.max()))[1] - 1)
+    return weights / unit, unit
+
+
+def _shaped(given: Any, spatial: tuple[int, ...]) -> np.ndarray:
+    weights = to_host(given)
+    if weights.dtype.kind not in "biuf" or weights.shape not in (
+        (),
+        spatial,
+        (math.prod(spatial),),
+    ):
         raise InputError(
             f"sample_weight must be numbers of shape {spatial}, "
             f"not {weights.dtype} {weights.shape}."
         )
-    if not 0 <= weights.min() <= weights.max() < np.inf:
-        raise InputError("sample_weight must be finite and not negative.")
-    unit = 2.0 ** (math.frexp(float(weights.max()))[1] - 1)
-    return np.broadcast_to(weights.reshape(spatial if weights.ndim else ()), spatial) / unit, unit
+    return np.broadcast_to(weights.reshape(spatial if weights.ndim else ()), spatial)

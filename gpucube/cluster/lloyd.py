@@ -19,11 +19,11 @@ from gpucube.backends.protocol import (
     Tile,
     padded,
 )
-from gpucube.cluster.space import Space
+from gpucube.cluster.space import Nearest, Space
 from gpucube.engine.bands import no_valid_pixel, spread_over, widened
 from gpucube.engine.gather import table_for
 from gpucube.engine.pixels import Spectra
-from gpucube.engine.state import PerPixel
+from gpucube.engine.state import Notes, PerPixel
 from gpucube.engine.steps import Largest, Reduction
 from gpucube.errors import InputError
 
@@ -46,11 +46,10 @@ class Lloyd:
 
     def __init__(self, pixels: Spectra, space: Space, weights: np.ndarray | None) -> None:
         self._pixels, self._space, self._decoding = pixels, space, space.decoding(pixels)
-        self.labels = PerPixel(pixels, np.int32)
-        self._weights = None if weights is None else PerPixel.of(pixels, weights, pixels.real)
-        self._sketchbook = None
-        if pixels.backend.uses_sketches:
-            self._sketchbook = _Sketchbook(pixels, space)
+        self.labels = pixels.per_pixel(np.int32)
+        self._weights = None if weights is None else pixels.given(weights, pixels.real)
+        self._axes = _leading_axes(pixels, space) if pixels.backend.uses_sketches else None
+        self._sketchbook = None if self._axes is None else _Sketchbook.of(pixels, self._axes)
         self._variance: float | None = None
         self.n_valid = 0
 
@@ -58,7 +57,7 @@ class Lloyd:
         """Iterate as scikit-learn does. `tol` is a share of the bands' mean variance."""
         if self._variance is None and self._weights is not None:
             self._measure_spread(centres)
-        self.labels.values.fill(UNASSIGNED)
+        self.labels.fill(UNASSIGNED)
         totals, reason, n_iter = np.zeros((len(centres), centres.shape[1] + 2)), "", 0
         while not reason:
             moves, n_iter = self._assign(centres), n_iter + 1
@@ -78,7 +77,14 @@ class Lloyd:
 
     def label(self, centres: np.ndarray) -> Moves:
         """Assign the pixels as `predict` will, and measure the inertia."""
-        return self._assign(self._space.inside(self._space.outside(centres)), measure=True)
+        self._last = self._step(
+            _Assignment, self._space.inside(self._space.outside(centres)), True, True
+        )
+        return Moves(*self._pixels.reduce(self._last))
+
+    def image(self) -> Array:
+        """The labels that `label` gave last."""
+        return self.labels.image(Nearest(self._decoding, self._last.centres))
 
     def _updated(self, totals: np.ndarray, moves: Moves, centres: np.ndarray) -> np.ndarray:
         """Add the moves to each cluster's sums, weight and count."""
@@ -89,24 +95,24 @@ class Lloyd:
         if (
             lighter | (before > _CANCELLATION * after)
         ).any():  # an outlier left its rounding behind
-            self.labels.values.fill(UNASSIGNED)
+            self.labels.fill(UNASSIGNED)
             updated = np.hstack(self._assign(centres)[:2])
         return np.where(occupied[:, None], updated, 0.0)
 
     def _step(self, kind: Any, centres: np.ndarray, weighted: bool, option: Any) -> Any:
         book = self._sketchbook if weighted else None  # that one pass has other tiles
         prepared = prepare(
-            centres, self._space.normalise, self._pixels.real, book.axes if book else None
+            centres, self._space.normalise, self._pixels.real, self._axes if book else None
         )
         weights = self._weights if weighted else None
         return kind(self._decoding, prepared, self.labels, weights, book, option)
 
-    def _assign(self, centres: np.ndarray, weighted: bool = True, measure: bool = False) -> Moves:
-        return Moves(*self._pixels.reduce(self._step(_Assignment, centres, weighted, measure)))
+    def _assign(self, centres: np.ndarray, weighted: bool = True) -> Moves:
+        return Moves(*self._pixels.reduce(self._step(_Assignment, centres, weighted, False)))
 
     def _measure_spread(self, centres: np.ndarray) -> None:
         """In a pass of its own, which counts every pixel alike."""
-        self.labels.values.fill(UNASSIGNED)
+        self.labels.fill(UNASSIGNED)
         self._take_stock(self._assign(centres[:1], weighted=False), len(centres))
 
     def _take_stock(self, first: Moves, n_clusters: int) -> None:
@@ -173,7 +179,7 @@ class HandedLloyd(Lloyd):
         found, n_iter = self._library.lloyd(
             self._table, self._shares, centres[:, good], max_iter, tolerance
         )
-        self.labels.values.fill(UNASSIGNED)
+        self.labels.fill(UNASSIGNED)
         moves = self.label(centres := widened(found, good, 0.0))
         if not moves.sizes[:, 1].all() and n_iter < max_iter:  # it does not reseed empty clusters
             rest = super().run(centres, max_iter - n_iter, tol)
@@ -187,7 +193,7 @@ def no_weight() -> InputError:
 
 
 def inertia_of(pixels: Spectra, decoding: Decoding, centres: Centres, weights: Any) -> float:
-    shares = None if weights is None else PerPixel.of(pixels, weights, pixels.real)
+    shares = None if weights is None else pixels.given(weights, pixels.real)
     return float(pixels.reduce(_Inertia(decoding, centres, shares))[0][2])
 
 
@@ -201,24 +207,22 @@ def check_count(n_valid: int, n_clusters: int) -> None:
         )
 
 
+@dataclass(frozen=True)
 class _Sketchbook:
     """The sketches of as many pixels as the budget allows. The others do without."""
 
-    def __init__(self, pixels: Spectra, space: Space) -> None:
-        self._xp, self._real = pixels.backend.xp, pixels.real
-        self._room = pixels.budget.reserve(self, pixels.count, PANEL * self._real.itemsize)
-        self._tiles: dict[tuple[int, int], Array] = {}
-        self.axes = _leading_axes(pixels, space)
-        self._columns = self._xp.asarray(padded(np.pad(self.axes.T, ((0, 0), (1, 0))), self._real))
+    notes: Notes
+    columns: Array
 
-    def of(self, tile: Tile) -> Sketches | None:
-        key = tile.start, len(tile.values)
-        if sum(key) > self._room:
-            return None
-        ready = key in self._tiles  # a pass visits each tile once
-        if not ready:
-            self._tiles[key] = self._xp.empty((-(-key[1] // PANEL) * PANEL, PANEL), self._real)
-        return Sketches(self._tiles[key], self._columns, ready)
+    @classmethod
+    def of(cls, pixels: Spectra, axes: np.ndarray) -> "_Sketchbook":
+        columns = padded(np.pad(axes.T, ((0, 0), (1, 0))), pixels.real)
+        return cls(pixels.notes(PANEL * pixels.real.itemsize), columns)
+
+    def sketches(self, tile: Tile) -> Sketches | None:
+        shape = -(-len(tile.values) // PANEL) * PANEL, PANEL
+        found = self.notes.of(tile, shape, self.columns.dtype)
+        return Sketches(found[0], self.columns, found[1]) if found else None
 
 
 def _leading_axes(pixels: Spectra, space: Space) -> np.ndarray:
@@ -271,7 +275,8 @@ class _Pass(Reduction):
         real = self.decoding.gain.dtype
         distances = backend.xp.empty(len(tile.values), real) if measure else None
         weights = self.weights and self.weights.read(tile)
-        sketches = self.sketchbook.of(tile) if self.sketchbook else None
+        book = self.sketchbook if backend.uses_sketches else None
+        sketches = book.sketches(tile) if book else None
         with self.labels.update(tile) as labels:
             moves = backend.assign(
                 tile, self.decoding, self.centres, labels, weights, sketches, distances

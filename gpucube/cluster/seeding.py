@@ -81,7 +81,8 @@ class Seeder:
         self._sample = self._pixels.subset(numbers)
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
-        return self._space.inside(self._pixels.on_host(self._numbers[rows]))
+        assert self._sample is not None
+        return self._space.inside(self._sample.on_host(rows))
 
     def _distances(self, points: np.ndarray) -> np.ndarray:
         """Squared, as (points, sample)."""

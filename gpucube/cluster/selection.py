@@ -14,10 +14,12 @@ from gpucube.backends.host.condensed import (
     least_below,
 )
 from gpucube.backends.protocol import Array
+from gpucube.engine.saving import storable
 
 NOISE = -1
 
 
+@storable
 @dataclass(frozen=True)
 class Selection:
     """Judges a pixel by its *anchor*, a fitted point or -1, and its *reach*: their edge's cost."""

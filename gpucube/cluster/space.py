@@ -7,11 +7,13 @@ import numpy as np
 from gpucube.backends.host.centres import UNASSIGNED, prepare
 from gpucube.backends.protocol import PANEL, Array, Backend, Centres, Decoding, Memory, Tile
 from gpucube.engine.pixels import Pixels, Spectra
+from gpucube.engine.saving import storable
 from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Mapping, Reduction
 from gpucube.engine.summation import frame_of
 
 
+@storable
 @dataclass(frozen=True)
 class Space:
     """Spectra less a typical one, in a unit near their size; or, to `normalise`, directions."""
@@ -88,7 +90,7 @@ class Nearest(Mapping):
 
 def mean_spectra(pixels: Spectra, space: Space, labels: Array, n_labels: int) -> np.ndarray:
     """The mean of the pixels with each label from 0 up, given an image of the labels."""
-    step = _LabelSums(space.decoding(pixels), PerPixel.of(pixels, labels, np.int32), n_labels)
+    step = _LabelSums(space.decoding(pixels), pixels.given(labels, np.int32), n_labels)
     sums = pixels.reduce(step)[0] if n_labels else np.empty((0, pixels.width + 1))
     return space.outside(sums[:, :-1] / np.where(sums[:, -1:], sums[:, -1:], np.nan))
 

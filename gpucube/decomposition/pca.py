@@ -9,15 +9,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import Transformer, check_choice, check_enough, is_count
+from gpucube.engine.estimator import (
+    Transformer,
+    check_choice,
+    check_enough,
+    for_each_cube,
+    is_count,
+)
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Result, deliver
+from gpucube.engine.saving import storable
 from gpucube.engine.steps import Mapping, Projection, Total, WithResidual
 from gpucube.engine.summation import measure, moments_by, moments_of
 from gpucube.errors import InputError
 
 
+@storable
 class PCA(Transformer):
     """Principal component analysis, exact and in one pass.
 
@@ -63,7 +71,7 @@ class PCA(Transformer):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to a Cube, a path or a (..., bands) array."""
+        """Fit to a Cube, a path or a (..., bands) array, or to a list of them."""
         self._check_parameters()
         with self._open(X) as pixels:
             library = pixels.backend.library
@@ -86,6 +94,7 @@ class PCA(Transformer):
                 pixels, self._moments.merged(measure(pixels, self.good_bands_))
             )
 
+    @for_each_cube
     def inverse_transform(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
         """Turn (..., n_components_) scores back into spectra, which are NaN in bad bands."""
         check_is_fitted(self, "good_bands_")
@@ -98,6 +107,7 @@ class PCA(Transformer):
             names = [f"band {band}" for band in range(self.n_features_in_)]
             return deliver(scores, step, Result(names, out, self._axis()), overwrite=overwrite)[0]
 
+    @for_each_cube
     def score_samples(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
         """Each pixel's log-likelihood under probabilistic PCA (Tipping and Bishop, 1999)."""
         with self._open(X) as pixels:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucube.engine.estimator import check_choice
 from gpucube.engine.moments import Moments
-from gpucube.engine.pixels import open_spectra
+from gpucube.engine.opening import open_spectra
 from gpucube.engine.summation import moments_of
 from gpucube.errors import InputError
 

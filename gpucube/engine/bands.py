@@ -1,15 +1,17 @@
 """Which bands a fit uses. A few pixels suggest the answer, and a count over all confirms it."""
 
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
+from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.pixels import Numbers, Spectra
-from gpucube.engine.steps import Reduction
+from gpucube.engine.steps import Mapping, Reduction
 from gpucube.errors import InputError
-from gpucube.layout import runs
 
 _FIRST_LOOK, _SECOND_LOOK, _ENOUGH = 32, 512, 8
 _SAME_AXIS = 0.1  # of the usual step between bands
@@ -35,19 +37,57 @@ def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
 
     It reads on until enough of them hold more than zeros, or the cube ends.
     """
-    n_pixels = pixels.cube.n_pixels
+    if (key := ("probe", bands.tobytes())) not in pixels.shared:
+        found = zeros = np.empty((0, pixels.width))
+        with closing(_looks(pixels, bands)) as looks:
+            for numbers in looks:
+                spectra = np.where(bands, pixels.on_host(numbers), np.nan)
+                peaks = np.fmax.reduce(np.abs(spectra), axis=1)
+                found = np.concatenate([found, spectra[peaks > 0][:_FIRST_LOOK]])
+                zeros = np.concatenate([zeros, spectra[peaks == 0]])[:_FIRST_LOOK]
+                if len(found) >= _ENOUGH:
+                    break
+        pixels.shared[key] = np.concatenate([found, zeros])
+    return pixels.shared[key]
+
+
+def _looks(pixels: Spectra, bands: np.ndarray) -> Generator[Numbers, None, None]:
     most = pixels.plan(Memory(24 * pixels.width)).tile_pixels
-    sizes = [min(size, most) for size in (_FIRST_LOOK, _SECOND_LOOK) if size < n_pixels]
-    found = zeros = np.empty((0, pixels.width))
-    looks: list[Numbers] = [*(spread_over(n_pixels, size) for size in sizes), *runs(n_pixels, most)]
-    for numbers in looks:
-        spectra = np.where(bands, pixels.on_host(numbers), np.nan)
-        peaks = np.fmax.reduce(np.abs(spectra), axis=1)
-        found = np.concatenate([found, spectra[peaks > 0][:_FIRST_LOOK]])
-        zeros = np.concatenate([zeros, spectra[peaks == 0]])[:_FIRST_LOOK]
-        if len(found) >= _ENOUGH:
-            break
-    return np.concatenate([found, zeros])
+    for size in (_FIRST_LOOK, _SECOND_LOOK):
+        if size < pixels.count:
+            yield spread_over(pixels.count, min(size, most))
+    if pixels.count <= most:
+        yield range(pixels.count)
+        return
+    wanted = [1, 0]  # one sight of zeros is enough
+    with closing(pixels.each(_Signs(pixels.decoding(bands)))) as tiles:
+        for rows, signs in tiles:
+            for sign in list(wanted):
+                found = np.flatnonzero(to_host(signs) == sign)[: min(_FIRST_LOOK, most)]
+                if len(found):
+                    yield rows.start + found
+                    del wanted[2 if sign else 1 :]
+
+
+@dataclass(frozen=True)
+class _Signs(Mapping):
+    """1 for a pixel that holds more than zeros, 0 for one of zeros, and -1 for one of nothing."""
+
+    label = "Looking for valid pixels"
+    width = 1
+    decoding: Decoding
+
+    def memory(self, backend: Backend) -> Memory:
+        return Memory(3 * self.decoding.shift.nbytes + 48)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        xp, coding = backend.xp, self.decoding
+        with np.errstate(all="ignore"):
+            sizes = xp.abs(tile.values - coding.shift)
+            known = (sizes < np.inf) & (tile.values != coding.nodata) & (coding.gain != 0)
+        peaks = xp.where(known, sizes, -1).max(axis=1)
+        peaks = peaks if tile.valid is None else xp.where(tile.valid, peaks, -1)
+        out[:, 0] = xp.where(peaks > 0, 1, peaks)
 
 
 @dataclass(frozen=True)

@@ -35,50 +35,69 @@ class Plan(NamedTuple):
 
 class Budget:
     def __init__(self, backend: Backend, limit: int | None) -> None:
-        self._backend, self._limit = backend, limit
-        self._resident = 0
+        self._backend, self.limit = backend, limit
+        self._resident = self._halvings = 0
+        self._keepers: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def plan(self, n_pixels: int, reading: Memory, step: Memory, factor: int = 1) -> Plan:
         """Size the tiles. Their size changes rounding, so it follows neither threads nor luck."""
         need = reading.plus(step)
         size = self._backend.tile_bytes(n_pixels * need.per_pixel, step.fixed, factor)
         n_workers = 2 * self._backend.n_workers  # one waits while one runs
-        if self._limit is not None:
+        if self.limit is not None:
             self.require(step.fixed)
-            if self._limit < need.per_pixel:
+            if self.limit < need.per_pixel:
                 raise MemoryLimitError(
-                    f"memory_limit is {self._limit} bytes, and a pixel needs {need.per_pixel}: "
+                    f"memory_limit is {self.limit} bytes, and a pixel needs {need.per_pixel}: "
                     'raise it, or give it a unit, as in "2GB".'
                 )
-            size = min(size, self._limit // _TILES_IN_LIMIT)
-            n_workers = min(n_workers, max(1, self._limit // 2 // (size + need.fixed + 1)))
-        return Plan(max(1, size // need.per_pixel), n_workers)
+            size = min(size, self.limit // _TILES_IN_LIMIT)
+            n_workers = min(n_workers, max(1, self.limit // 2 // (size + need.fixed + 1)))
+        return Plan(max(1, (size >> self._halvings) // need.per_pixel), n_workers)
 
     def require(self, n_bytes: int, what: str = "bands or components") -> None:
         """Refuse work whose band-sized tables alone break the limit."""
-        if self._limit is not None and n_bytes > max(_UNCOUNTED, self._limit // 2):
+        if self.limit is not None and n_bytes > max(_UNCOUNTED, self.limit // 2):
             raise MemoryLimitError(
                 f"This many {what} do not fit in memory_limit: "
                 f"raise it to at least {math.ceil(2 * n_bytes / 1e6)}MB."
             )
 
-    def reserve(self, owner: object, n_pixels: int, bytes_per_pixel: int) -> int:
+    def reserve(
+        self, owner: object, n_pixels: int, bytes_per_pixel: int, *, or_none: bool = False
+    ) -> int:
         """Say how many pixels may stay resident, and hold their room while `owner` lives."""
-        room = self._room - self._resident
+        room = 0 if self._halvings else self._room - self._resident
         # A quarter stays free for smaller arrays derived later, which save more for each byte.
         count = min(n_pixels, max(0, room) * 3 // 4 // bytes_per_pixel)
+        count = 0 if or_none and count < n_pixels else count
         self._hold(count * bytes_per_pixel)
         weakref.finalize(owner, self._hold, -count * bytes_per_pixel)
         return count
 
+    def halve_tiles(self) -> None:
+        """The device has less than it seemed to have, so nothing more becomes resident either."""
+        self._halvings += 1
+
+    def may_evict(self, keeper: Any) -> None:
+        self._keepers.add(keeper)
+
+    def evict(self) -> bool:
+        """Drop the resident tables that can be read again, and say whether there were any."""
+        keepers = list(self._keepers)
+        self._keepers.clear()
+        for keeper in keepers:
+            keeper.forget()
+        return bool(keepers)
+
     def capacity(self, bytes_per_pixel: int) -> int:
         """How many pixels a job can hold that needs them all at once, and no tiles meanwhile."""
-        whole = self._room if self._limit is None else self._limit
+        whole = self._room if self.limit is None else self.limit
         return max(0, whole - self._resident) // bytes_per_pixel
 
     @cached
     def _room(self) -> int:
-        return self._backend.spare_bytes() if self._limit is None else self._limit // 2
+        return self._backend.spare_bytes() if self.limit is None else self.limit // 2
 
     def _hold(self, n_bytes: int) -> None:
         self._resident += n_bytes

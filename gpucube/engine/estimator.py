@@ -1,8 +1,11 @@
 """What all our scikit-learn estimators share."""
 
+import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import wraps
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -11,11 +14,36 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.backends import to_host
 from gpucube.cube import Cube
+from gpucube.engine import saving
 from gpucube.engine.bands import axis_problem
 from gpucube.engine.moments import Moments
-from gpucube.engine.pixels import Spectra, open_spectra
-from gpucube.engine.results import check_destination
+from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.results import check_destinations
 from gpucube.errors import InputError
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def for_each_cube(method: Method) -> Method:
+    """Let a method for one cube take a list of them, and lists for its `out` parameters."""
+
+    @wraps(method)
+    def listed(self: Any, X: Any, **options: Any) -> Any:
+        if not is_multiset(X):
+            return method(self, X, **options)
+        cubes = [as_cube(item) for item in X]
+        outs = {n: for_each(v, n, len(X), True) for n, v in options.items() if n.endswith("out")}
+        everything = [out for places in outs.values() for out in places]
+        check_destinations(cubes, everything, options.get("overwrite", False))
+        results = [
+            method(self, cube, **options | {name: places[k] for name, places in outs.items()})
+            for k, cube in enumerate(cubes)
+        ]
+        is_pair = type(results[0]) is tuple
+        return tuple(map(list, zip(*results, strict=True))) if is_pair else results
+
+    return cast(Method, listed)
 
 
 class Estimator(BaseEstimator):
@@ -23,11 +51,15 @@ class Estimator(BaseEstimator):
     memory_limit: int | str | None
     n_jobs: int | None
 
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the model to a file, such as "model.npz", that `gpucube.load` reads anywhere."""
+        saving.write(self, path, overwrite)
+
     def _open(self, X: Any) -> AbstractContextManager[Spectra]:
         return open_spectra(X, self.backend, self.memory_limit, self.n_jobs)
 
     def _record(self, pixels: Spectra, good_bands: np.ndarray) -> None:
-        self.backend_ = pixels.backend.name
+        self.backend_ = pixels.backend_name
         self.n_features_in_ = len(good_bands)
         self.good_bands_ = good_bands.copy()
         self.wavelengths_ = pixels.cube.wavelengths
@@ -78,17 +110,26 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self, X: Any, y: Any = None, *, out: Any = None, overwrite: bool = False
     ) -> Any:
         """Fit, then transform the same pixels. See `transform` for `out` and `overwrite`."""
-        with self._open(X) as pixels:
-            check_destination(pixels, out, overwrite)
-            pixels.expect_passes()
-            return self.fit(pixels)._transform(pixels, out, overwrite)
+        return self._fit_transform(X, out, overwrite)
 
+    def _fit_transform(self, X: Any, out: Any, overwrite: bool, **options: Any) -> Any:
+        if is_multiset(X):
+            cubes = [as_cube(item) for item in X]
+            check_destinations(cubes, for_each(out, "out", len(X), True), overwrite)
+            return self.fit(cubes, **options).transform(cubes, out=out, overwrite=overwrite)
+        with self._open(X) as pixels:
+            check_destinations([pixels.cube], [out], overwrite)
+            pixels.expect_passes()
+            return self.fit(pixels, **options)._transform(pixels, out, overwrite)
+
+    @for_each_cube
     def transform(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
         """Compute the (..., outputs) result of every pixel, and NaN for no-data.
 
         Parameters
         ----------
         X : Cube, path or (..., bands) array
+            A list of them gives a list, and takes one as `out`. Dask's give a lazy array.
         out : array or path, optional
             An array to fill, or an ENVI or `.npy` file to stream to, which comes back as a Cube.
         overwrite : bool, default False

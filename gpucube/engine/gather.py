@@ -9,7 +9,7 @@ from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Decoding, Library
 from gpucube.engine.bands import no_valid_pixel, overflow
 from gpucube.engine.pixels import Spectra
-from gpucube.engine.steps import Decoded, Mapping, Projection
+from gpucube.engine.steps import Decoded, Projection
 from gpucube.layout import runs
 
 _FLAGS_AT_ONCE = 1 << 14
@@ -42,16 +42,7 @@ def sample_of(pixels: Spectra, valid: np.ndarray, size: int, random: Any) -> np.
     return order.flat(chosen.reshape(order.shape))
 
 
-def gather(pixels: Spectra, step: Mapping, chosen: np.ndarray, layout: str = "C") -> Array:
-    """A mapping's result for the flagged pixels, as one table on the backend."""
-    xp, at = pixels.backend.xp, 0
-    table = xp.empty((int(np.count_nonzero(chosen)), step.width), pixels.real, order=layout)
-    with closing(pixels.each(step)) as tiles:
-        for rows, part in tiles:
-            if not chosen[rows].all():
-                part = part.take(xp.asarray(np.flatnonzero(chosen[rows])), axis=0)
-            table[at : at + len(part)] = part
-            at += len(part)
+def in_range(table: Array) -> Array:
     if not max(float(table.max()), -float(table.min())) < np.finfo(table.dtype).max ** 0.375:
         raise overflow()  # what is left of the range must hold sums of squares
     return table
@@ -65,4 +56,4 @@ def table_for(
     most = min(pixels.budget.capacity(2 * step.width * pixels.real.itemsize + 32), 2**31 - 1)
     if (valid := find_valid(pixels, decoding, most)) is None:
         raise library.too_large()
-    return gather(pixels, step, valid, layout), valid
+    return in_range(pixels.gather(step, valid, layout)), valid

@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.linalg
 
+from gpucube.engine.saving import storable
+
 _EPS = float(np.finfo(np.float64).eps)
 
 
+@storable
 @dataclass(frozen=True)
 class Moments:
     """First and second moments of the valid pixels, in the good bands only, in float64.

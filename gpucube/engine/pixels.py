@@ -1,14 +1,14 @@
 """Tables of pixels that are read a tile at a time, and the two verbs: map and reduce."""
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpucube import backends, io
 from gpucube.backends import to_host
 from gpucube.backends.protocol import (
     Array,
@@ -19,12 +19,12 @@ from gpucube.backends.protocol import (
     real_dtype,
     shift_dtype,
 )
-from gpucube.backends.threads import single_threaded_blas, thread_count
 from gpucube.cube import Cube
-from gpucube.engine.budget import Budget, Plan, parse_size
-from gpucube.engine.progress import report
+from gpucube.engine.budget import Budget, Plan
+from gpucube.engine.computed import Computed
+from gpucube.engine.passes import run_pass
+from gpucube.engine.state import Notes, PerPixel
 from gpucube.engine.steps import Mapping, Reduction, uploaded
-from gpucube.errors import InputError
 from gpucube.layout import is_table, pieces, runs
 
 Numbers = range | np.ndarray  # pixel numbers, in the order of `Cube.order`
@@ -32,6 +32,8 @@ Numbers = range | np.ndarray  # pixel numbers, in the order of `Cube.order`
 
 class Pixels(ABC):
     """A (pixels, width) table that belongs to a cube, for the length of one call."""
+
+    first = 0  # the number that steps see for its first pixel: on a cluster, it is one block
 
     def __init__(
         self, cube: Cube, backend: Backend, budget: Budget, width: int, dtype: np.dtype
@@ -41,6 +43,10 @@ class Pixels(ABC):
         self.reading = Memory(width * dtype.itemsize + 1)
         self.count = cube.n_pixels
         self._kept: Tile | None = None
+
+    @property
+    def backend_name(self) -> str:
+        return self.backend.name
 
     @abstractmethod
     def _read(self, numbers: Numbers) -> Tile: ...
@@ -57,13 +63,12 @@ class Pixels(ABC):
 
     def reduce(self, step: Reduction) -> list[np.ndarray]:
         """Merge a step's partial results in tile order, and bring them to the host."""
-        backend, total = self.backend, None
-        ready, plan = uploaded(step, backend), self.plan(step.memory(backend), step.tile_factor)
-        with closing(
-            self._run(step.label, lambda run: ready(backend, self.tile(run)), plan)
-        ) as all_:
-            total = next(all_)
-            for part in all_:
+        backend, ready = self.backend, uploaded(step, self.backend)
+        plan = self.plan(step.memory(backend), step.tile_factor)
+        partials = self._run(step.label, lambda run: ready(backend, self.tile(run)), plan)
+        with closing(partials):
+            total = next(partials)[1]
+            for _, part in partials:
                 total = ready.merge(backend, total, part)
         return [to_host(array) for array in total]
 
@@ -104,27 +109,41 @@ class Pixels(ABC):
         """Yield the rows of each tile in turn, with a mapping's result for them."""
         ready = uploaded(step, self.backend)
 
-        def job(run: range) -> tuple[slice, Array]:
-            return slice(run.start, run.stop), ready.new(self.backend, self.tile(run), self.real)
+        def job(run: range) -> Array:
+            return ready.new(self.backend, self.tile(run), self.real)
 
-        yield from self._run(step.label, job, self.plan_mapping(step))
-
-    def subset(self, numbers: np.ndarray) -> "Pixels":
-        """Some of the pixels, as a table of their own. What fits stays resident."""
-        return _Subset(self, numbers)
+        with closing(self._run(step.label, job, self.plan_mapping(step))) as tables:
+            for run, table in tables:
+                yield slice(run.start, run.stop), table
 
     def plan_mapping(self, step: Mapping) -> Plan:
-        return self.plan(step.memory(self.backend).plus(Memory(step.width * self.real.itemsize)))
+        result = Memory(step.width * step.out_dtype(self.real).itemsize)
+        return self.plan(step.memory(self.backend).plus(result), step.tile_factor)
 
-    def derive(self, step: Mapping) -> "Pixels":
-        """A mapping's result as a table. What fits stays resident; the rest is recomputed."""
-        return _Derived(self, step)
+    def per_pixel(self, dtype: Any) -> PerPixel:
+        """A value for each pixel, which steps change from pass to pass."""
+        return PerPixel(self, dtype)
+
+    def given(self, image: Array, dtype: Any) -> PerPixel:
+        """An array of the cube's spatial shape, or with one more axis, for steps to read."""
+        return PerPixel(self, dtype, image)
+
+    def notes(self, bytes_per_pixel: int) -> Notes:
+        owner = Notes(self, 0)
+        owner.n_pixels = self.budget.reserve(owner, self.count, bytes_per_pixel)
+        return owner
 
     def _keep(self, label: str, plan: Plan, masked: bool) -> None:
-        xp = self.backend.xp
         count = self.budget.reserve(self, self.count, self.width * self.dtype.itemsize + 1)
-        values = xp.empty((count, self.width), self.dtype)
-        valid = xp.empty(count, bool) if masked else None
+        while count and not self._kept:
+            with suppress(*self.backend.shortages):
+                self._kept = self._first_pixels(count, label, plan, masked)
+                self.budget.may_evict(self)
+            count //= 2
+
+    def _first_pixels(self, count: int, label: str, plan: Plan, masked: bool) -> Tile:
+        values = self.backend.xp.empty((count, self.width), self.dtype)
+        valid = self.backend.xp.empty(count, bool) if masked else None
 
         def job(run: range) -> None:
             tile = self._read(run)
@@ -133,24 +152,16 @@ class Pixels(ABC):
                 valid[run.start : run.stop] = tile.valid
 
         self._run_all(label, job, plan, count)
-        self._kept = Tile(values, valid, 0)
+        return Tile(values, valid, 0)
 
-    def _run(
-        self, label: str, job: Callable[[range], Any], plan: Plan, count: int | None = None
-    ) -> Any:
-        count = self.count if count is None else count
-        tiles = runs(count, plan.tile_pixels)
-        report(label, 0, count)
-        with closing(self.backend.run(job, tiles, plan.n_workers)) as results:
-            for run, result in zip(tiles, results, strict=True):
-                report(label, run.stop, count)
-                yield result
+    def forget(self) -> None:
+        self._kept = None
 
-    def _run_all(
-        self, label: str, job: Callable[[range], Any], plan: Plan, count: int | None = None
-    ) -> None:
-        for _ in self._run(label, job, plan, count):
-            pass
+    def _run(self, label: str, job: Callable[[range], Any], plan: Plan, count: int = 0) -> Any:
+        return run_pass(self.backend, self.budget, label, job, plan, count or self.count)
+
+    def _run_all(self, label: str, job: Callable[[range], Any], plan: Plan, count: int = 0) -> None:
+        deque(self._run(label, job, plan, count), maxlen=0)
 
     def decoding(self, bands: np.ndarray, centre: Any = 0.0, unit: Any = 1.0) -> Decoding:
         """Make stored values read as `(value - centre) / unit` in the given bands."""
@@ -172,11 +183,11 @@ class Spectra(Pixels):
 
     def __init__(self, cube: Cube, backend: Backend, budget: Budget, dtype: Any = None) -> None:
         super().__init__(cube, backend, budget, cube.n_bands, np.dtype(dtype or cube.tile_dtype))
-        # Only a GPU has a link to cross, behind which a tile is rearranged into a second copy.
+        # Only a GPU has a link to cross. Behind it, a tile lands in slots and is then rearranged.
         self._travels = backend.xp is not np and cube.device_array is None
-        if cube.copies_on_read or self._travels:
-            self.reading = self.reading.plus(Memory(cube.n_bands * self.dtype.itemsize))
-        self.shared: dict[str, Any] = {}  # what one method found and the next can use
+        n_copies = 2 if self._travels else int(cube.copies_on_read)
+        self.reading = self.reading.plus(Memory(n_copies * cube.n_bands * self.dtype.itemsize))
+        self.shared: dict[Any, Any] = {}  # what one method found and the next can use
 
     def _read(self, numbers: Numbers) -> Tile:
         parts, flags = self.cube.read(numbers)
@@ -213,16 +224,49 @@ class Spectra(Pixels):
         """Mask the pixels for which a step of width 1 gives anything but 0."""
         return _Masked(self, self.derive(step))
 
+    def subset(self, numbers: np.ndarray) -> "Spectra":
+        """Some of the pixels, as a table of their own. What fits stays resident."""
+        return _Subset(self, numbers)
 
-class _Derived(Pixels):
+    def through(self, step: Mapping) -> "Spectra":
+        """A mapping's result as a cube for another method. Each pass computes it afresh."""
+        return _Derived(self, step)
+
+    def derive(self, step: Mapping) -> "Spectra":
+        """The same, but what fits stays resident."""
+        derived = _Derived(self, step)
+        derived._keep(step.label, self.plan_mapping(step), masked=False)
+        return derived
+
+    def lazy(self, step: Mapping) -> Any:
+        """A mapping's result as a lazy array, where the input is one; or else None."""
+
+    def with_table(self, step: Mapping, chosen: np.ndarray, function: Callable[..., Any]) -> Any:
+        """Call `function(backend, table)` in one place. `table()` gives it what `gather` would."""
+        return function(self.backend, partial(self.gather, step, chosen))
+
+    def gather(self, step: Mapping, chosen: np.ndarray, layout: str = "C") -> Array:
+        """A mapping's result for the flagged pixels, as one table on the backend."""
+        xp, at = self.backend.xp, 0
+        table = xp.empty((int(np.count_nonzero(chosen)), step.width), self.real, order=layout)
+        with closing(self.each(step)) as tiles:
+            for rows, part in tiles:
+                if not chosen[rows].all():
+                    part = part.take(xp.asarray(np.flatnonzero(chosen[rows])), axis=0)
+                table[at : at + len(part)] = part
+                at += len(part)
+        return table
+
+
+class _Derived(Spectra):
     def __init__(self, source: Pixels, step: Mapping) -> None:
-        super().__init__(source.cube, source.backend, source.budget, step.width, source.real)
+        cube = Computed(source.cube, step.width, source.real)
+        Pixels.__init__(self, cube, source.backend, source.budget, step.width, source.real)
         self._source, self._step = source, uploaded(step, source.backend)
-        plan = source.plan_mapping(step)
-        self._piece = plan.tile_pixels
+        self._travels, self.shared = False, {}
+        self._piece = source.plan_mapping(step).tile_pixels
         piece = source.reading.plus(step.memory(self.backend))
         self.reading = self.reading.plus(Memory(0, piece.per_pixel * self._piece + piece.fixed))
-        self._keep(step.label, plan, masked=False)
 
     def _read(self, numbers: Numbers) -> Tile:
         out = self.backend.xp.empty((len(numbers), self.width), self.dtype)
@@ -232,11 +276,11 @@ class _Derived(Pixels):
         return Tile(out, None, int(numbers[0]))
 
 
-class _Subset(Pixels):
-    def __init__(self, source: Pixels, numbers: np.ndarray) -> None:
-        super().__init__(source.cube, source.backend, source.budget, source.width, source.dtype)
+class _Subset(Spectra):
+    def __init__(self, source: Spectra, numbers: np.ndarray) -> None:
+        super().__init__(source.cube, source.backend, source.budget, source.dtype)
         self._source, self._numbers, self.count = source, numbers, len(numbers)
-        self.reading = source.reading.plus(self.reading)
+        self.reading = source.reading.plus(Memory(self.width * self.dtype.itemsize + 32))
         self._keep("Sampling", self.plan(Memory()), source.cube.valid is not None)
 
     def _read(self, numbers: Numbers) -> Tile:
@@ -267,33 +311,3 @@ class _Masked(Spectra):
 
     def expect_passes(self) -> None:
         self._source.expect_passes()
-
-
-def as_cube(X: Any) -> Cube:
-    """Take a Cube, a path or an array, and refuse what has no pixels or no bands."""
-    cube = io.open(X) if isinstance(X, str | os.PathLike) else X
-    cube = cube if isinstance(cube, Cube) else Cube(cube)
-    if cube.ndim < 2:
-        raise InputError(
-            f"Expected an array of spectra, got a 1D array of shape {cube.shape}: "
-            "Reshape your data with array.reshape(1, -1) if it is one spectrum."
-        )
-    for count, what in ((cube.n_pixels, "sample(s)"), (cube.n_bands, "feature(s)")):
-        if not count:
-            raise InputError(
-                f"The cube has 0 {what} (shape={cube.shape}) while a minimum of 1 is required."
-            )
-    return cube
-
-
-@contextmanager
-def open_spectra(
-    X: Any, backend: str = "auto", memory_limit: Any = None, n_jobs: int | None = None
-) -> Iterator[Spectra]:
-    """Start a call on some input. Methods that are given open `Spectra` share their passes."""
-    if isinstance(X, Spectra):
-        yield X
-        return
-    limit, n_threads, cube = parse_size(memory_limit), thread_count(n_jobs), as_cube(X)
-    with backends.select(backend, n_threads, cube.device_array) as chosen, single_threaded_blas():
-        yield Spectra(cube, chosen, Budget(chosen, limit))

@@ -1,9 +1,10 @@
 """Where per-pixel results go: a new array, the caller's array, or a file."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import combinations, product
+from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from gpucube import io
 from gpucube.backends import share_memory
+from gpucube.cube import Cube, identities
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
@@ -22,16 +24,32 @@ class Result(NamedTuple):
 
     names: Sequence[str] | str  # one name alone: an image with no band axis
     out: Any = None
-    axis: dict[str, Any] | None = None  # for spectra: the ENVI entries about their bands
+    entries: dict[str, Any] | None = None  # more of ENVI's, such as those about a spectrum's bands
 
     @property
     def bands(self) -> dict[str, Any]:
         names = [self.names] if isinstance(self.names, str) else list(self.names)
-        return {"band names": names, **(self.axis or {})}
+        return {"band names": names, **(self.entries or {})}
+
+
+@dataclass(frozen=True)
+class Pending:
+    """What a method returns for `out=LATER`: its work, not yet done."""
+
+    pixels: Spectra
+    step: Mapping
+    result: Result
+
+
+LATER = object()
 
 
 def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = False) -> list[Any]:
     """Map a step over the cube. Arrays come back as arrays, and files as cubes."""
+    if results[0].out is LATER:
+        return [Pending(pixels, step, results[0]._replace(out=None))]
+    if all(result.out is None for result in results) and (lazy := pixels.lazy(step)) is not None:
+        return list(_columns(lazy, results))
     _check_apart([result.out for result in results])
     dtype = step.out_dtype(pixels.real)
     with ExitStack() as files:
@@ -44,37 +62,37 @@ def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = 
     ]
 
 
-def check_destination(pixels: Spectra, out: Any, overwrite: bool) -> None:
-    """Refuse a file now, rather than after a long fit."""
-    if _is_path(out):
-        output.check_free(output.files_of(Path(out)), pixels.cube, overwrite)
+def _columns(array: Any, results: Sequence[Result]) -> Iterator[Any]:
+    for result in results:
+        width = len(result.bands["band names"])
+        yield array[..., 0] if isinstance(result.names, str) else array[..., :width]
+        array = array[..., width:]
 
 
-def check_destinations(cubes: list[Spectra], outs: list[Any], overwrite: bool) -> None:
-    """The same for a multiset, in which no result may touch any input or another result."""
+def check_destinations(cubes: list[Cube], outs: list[Any], overwrite: bool) -> None:
+    """Refuse results now, rather than after a long fit. None may touch an input or another."""
     _check_apart(outs)
-    for pixels, out in product(cubes, outs):
-        check_destination(pixels, out, overwrite)
-        _check_not_input(pixels, out)
+    inputs = identities([path for cube in cubes for path in cube.paths])
+    for out in outs:
+        if _is_path(out):
+            output.check_free(output.files_of(Path(out)), inputs, overwrite)
+        elif out is not None:
+            for cube in cubes:
+                _check_not_input(cube, out)
 
 
 def _check_apart(outs: list[Any]) -> None:
-    if any(_collide(a, b) for a, b in combinations([out for out in outs if out is not None], 2)):
+    files = [f.resolve() for out in outs if _is_path(out) for f in output.files_of(Path(out))]
+    arrays = [out for out in outs if out is not None and not _is_path(out)]
+    if len(set(files)) < len(files) or any(share_memory(*two) for two in combinations(arrays, 2)):
         raise InputError("Two results would be written to the same place: give each its own.")
 
 
-def _check_not_input(pixels: Spectra, out: Any) -> None:
-    if out is not None and pixels.cube.overlaps(out):
+def _check_not_input(cube: Cube, out: Any) -> None:
+    if cube.overlaps(out):
         raise InputError(
             "out shares memory with the input, which is never modified: use a new array."
         )
-
-
-def _collide(a: Any, b: Any) -> bool:
-    if not (_is_path(a) and _is_path(b)):
-        return share_memory(a, b)
-    first, second = ({path.resolve() for path in output.files_of(Path(out))} for out in (a, b))
-    return bool(first & second)
 
 
 def _is_path(out: Any) -> bool:
@@ -102,5 +120,5 @@ def _target(
         )
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise InputError("out is read-only: pass an array that can be written.")
-    _check_not_input(pixels, out)
+    _check_not_input(cube, out)
     return out

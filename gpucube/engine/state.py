@@ -1,51 +1,85 @@
-"""A value for each pixel that steps read or keep between passes."""
+"""What steps read, or keep from pass to pass, for each pixel. `Pixels` hands these out."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpucube.backends import on_device, to_host
 from gpucube.backends.protocol import Array, Tile
-from gpucube.engine.pixels import Pixels
+from gpucube.engine.steps import Mapping
 from gpucube.layout import pieces
+
+if TYPE_CHECKING:
+    from gpucube.engine.pixels import Pixels
 
 
 class PerPixel:
-    """A table in the pixels' order. It stays on the backend if it fits, or travels by tile."""
+    """A value or a row for each pixel. It stays on the backend if it fits, or travels by tile."""
 
-    def __init__(self, pixels: Pixels, dtype: Any) -> None:
-        self._backend, self._cube = pixels.backend, pixels.cube
-        xp, count, self.dtype = pixels.backend.xp, pixels.cube.n_pixels, np.dtype(dtype)
+    def __init__(self, pixels: "Pixels", dtype: Any, image: Array | None = None) -> None:
+        self._backend, self._cube, self._first = pixels.backend, pixels.cube, pixels.first
+        self._dtype, xp = np.dtype(dtype), pixels.backend.xp
+        row = () if image is None else image.shape[len(self._cube.order.shape) :]
         # Beside the input it is a result, or the caller's own, and no limit applies.
-        beside_input = xp is np or pixels.cube.device_array is not None
-        fits = beside_input or pixels.budget.reserve(self, count, self.dtype.itemsize) == count
-        self.values = (xp if fits else np).empty(count, dtype)
+        fits = xp is np or self._cube.device_array is not None
+        size = self._dtype.itemsize * (row[0] if row else 1)
+        fits = fits or pixels.budget.reserve(self, pixels.count, size) == pixels.count
+        try:
+            self.values = self._made(xp if fits else np, image)
+        except pixels.backend.shortages:
+            self.values = self._made(np, image)
 
-    @classmethod
-    def of(cls, pixels: Pixels, image: Array, dtype: Any) -> "PerPixel":
-        """Take an array of the cube's spatial shape."""
-        state = cls(pixels, dtype)
-        flat = pixels.cube.order.flat(image).astype(dtype, copy=False)
-        state.values = pixels.backend.xp.asarray(flat) if on_device(state.values) else to_host(flat)
-        return state
+    def _made(self, xp: Any, image: Array | None) -> Array:
+        if image is None:
+            return xp.empty(self._cube.n_pixels, self._dtype)
+        flat = self._cube.order.flat(image).astype(self._dtype, copy=False)
+        return to_host(flat) if xp is np else xp.asarray(flat)
+
+    def fill(self, value: Any) -> None:
+        self.values.fill(value)
+
+    def _run(self, tile: Tile) -> range:
+        return range(tile.start - self._first, tile.start - self._first + len(tile.values))
 
     def read(self, tile: Tile) -> Array:
-        rows = self.values[tile.start : tile.start + len(tile.values)]
+        run = self._run(tile)
+        rows = self.values[run.start : run.stop]
         if self._backend.owns(rows):
             return rows
-        return self._backend.load([rows[:, None]], self.dtype).reshape(-1)
+        return self._backend.load([rows.reshape(len(run), -1)], self._dtype).reshape(rows.shape)
 
     @contextmanager
     def update(self, tile: Tile) -> Iterator[Array]:
+        """The tile's values change only if the block succeeds, so that it may be tried again."""
         rows = self.read(tile)
-        yield rows
+        draft = rows.copy() if on_device(self.values) else rows
+        yield draft
         if not self._backend.owns(self.values):
-            run = range(tile.start, tile.start + len(rows))
-            self._backend.store(rows[:, None], pieces(self.values[:, None], run))
+            self._backend.store(draft[:, None], pieces(self.values[:, None], self._run(tile)))
+        elif draft is not rows:
+            rows[...] = draft
 
-    def image(self) -> Array:
-        """The values in the cube's spatial shape, where the input lives."""
+    def image(self, again: Mapping) -> Array:
+        """The values in the cube's shape, where the input lives. `again` would compute them."""
         on_host = self._cube.device_array is None
         return self._cube.order.image(to_host(self.values) if on_host else self.values)
+
+
+class Notes:
+    """An array for each tile that the budget has room for. The first pass writes it for good."""
+
+    def __init__(self, pixels: "Pixels", n_pixels: int, arrays: Any = None) -> None:
+        self._xp, self.n_pixels = pixels.backend.xp, n_pixels
+        self.arrays: dict[tuple[int, int], Array] = dict(arrays or {})
+
+    def of(self, tile: Tile, shape: tuple[int, ...], dtype: Any) -> tuple[Array, bool] | None:
+        """The tile's array, and whether it has been written."""
+        key = tile.start, len(tile.values)
+        if sum(key) > self.n_pixels:
+            return None
+        is_written = key in self.arrays  # a pass visits each tile once
+        if not is_written:
+            self.arrays[key] = self._xp.empty(shape, dtype)
+        return self.arrays[key], is_written

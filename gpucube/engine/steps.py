@@ -5,6 +5,7 @@ A step is a frozen dataclass. The engine moves its NumPy arrays to the backend o
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -53,16 +54,32 @@ class Mapping(Step, ABC):
         return out
 
 
-def uploaded(value: T, backend: Backend) -> T:
-    """Copy a step with all its arrays on the backend."""
-    if isinstance(value, np.ndarray):
-        return backend.xp.asarray(value)
+class Portable(ABC):
+    """A part of a step that takes a form of its own on each backend."""
+
+    @abstractmethod
+    def on(self, backend: Backend) -> Any: ...
+
+
+def rebuilt(value: T, kind: Any, change: Callable[[Any], Any]) -> T:
+    """Copy a step, and change each part of some kind."""
+    if isinstance(value, kind):
+        return change(value)
     if type(value) is tuple:
-        return cast(T, tuple(uploaded(item, backend) for item in cast(Any, value)))
+        return cast(T, tuple(rebuilt(item, kind, change) for item in cast(Any, value)))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {name: uploaded(field, backend) for name, field in vars(value).items()}
+        fields = {name: rebuilt(field, kind, change) for name, field in vars(value).items()}
         return dataclasses.replace(value, **fields)
     return value
+
+
+def uploaded(value: T, backend: Backend) -> T:
+    """Copy a step with all its arrays on the backend."""
+
+    def upload(part: Any) -> Any:
+        return backend.xp.asarray(part) if isinstance(part, np.ndarray) else part.on(backend)
+
+    return rebuilt(value, (np.ndarray, Portable), upload)
 
 
 @dataclass(frozen=True)

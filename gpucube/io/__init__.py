@@ -1,11 +1,13 @@
 """Reading cubes from files. Each format has its own module."""
 
 import os
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gpucube.cube import Cube
 from gpucube.errors import FormatError, InputError
-from gpucube.io import envi, mat, npy
+from gpucube.io import chunked, envi, mat, npy
 
 
 def open(
@@ -14,6 +16,7 @@ def open(
     variable: str | None = None,
     band_axis: int | None = None,
     nodata: float | None = None,
+    chunks: Any = None,
 ) -> Cube:
     """Open an ENVI, `.npy` or MATLAB file. The first two are memory-mapped, not read.
 
@@ -27,6 +30,9 @@ def open(
         Where the bands are in a `.npy` or MATLAB array, if not last.
     nodata : number, optional
         The stored value that stands for "no value". It replaces the header's.
+    chunks : "auto", size, int or tuple, optional
+        Back the cube by a Dask array, so that calls run on the active client. A size such as
+        "64MB" or a number gives blocks of whole lines, and a tuple their spatial shape.
     """
     path = Path(path).expanduser()
     if path.is_dir():
@@ -45,4 +51,7 @@ def open(
         )
     else:
         cube = envi.read(path)
+    if chunks is not None:
+        reopen = None if suffix == ".mat" else partial(open, band_axis=band_axis)
+        cube = chunked.in_blocks(cube, chunks, path, reopen)
     return Cube(cube, nodata=nodata)

@@ -1,18 +1,23 @@
 """Result files. They get their names only once they are complete."""
 
+import errno
 import os
+import shutil
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpucube.cube import Cube
+from gpucube.cube import Cube, identities
 from gpucube.errors import InputError, OutputExistsError
 from gpucube.io import envi
+
+FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_DRAFTS: set[Path] = set()
 
 
 def files_of(path: Path) -> list[Path]:
@@ -32,9 +37,10 @@ def files_of(path: Path) -> list[Path]:
     raise InputError(f"Cannot tell the format of {path}: end its name with .hdr (ENVI) or .npy.")
 
 
-def check_free(paths: Sequence[Path], source: Cube, overwrite: bool) -> None:
+def check_free(paths: Sequence[Path], inputs: Set[tuple[int, int]], overwrite: bool) -> None:
+    """`inputs` holds the `identities` of the files that are being read."""
     for path in paths:
-        if source.reads(path):
+        if identities([path]) & inputs:
             raise OutputExistsError(
                 f"{path} is the input, which is never replaced: use another name."
             )
@@ -63,28 +69,59 @@ def publish(drafts: Sequence[Path], paths: Sequence[Path]) -> None:
 
 
 @contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """A hidden name for a file or a folder. Whatever still has it at the end is removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _DRAFTS.add(draft := folder / f".{uuid.uuid4().hex}.partial")
+    try:
+        yield draft
+    finally:
+        _discard(draft)
+
+
+def discard_drafts() -> None:
+    """For a process that is about to end without unwinding."""
+    for draft in list(_DRAFTS):
+        _discard(draft)
+
+
+def _discard(draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    with suppress(OSError):
+        draft.unlink()
+    _DRAFTS.discard(draft)
+
+
+@contextmanager
+def drafted(paths: list[Path], inputs: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
+    """Yield names to write under, which become the paths unless the block fails."""
+    check_free(paths, identities(inputs), overwrite)
+    with ExitStack() as stack:
+        drafts = [stack.enter_context(draft_in(path.parent)) for path in paths]
+        try:
+            yield drafts
+        except OSError as error:
+            if error.errno in FULL:  # it names no file, or only a draft
+                raise OSError(error.errno, error.strerror, str(paths[-1])) from None
+            raise
+        check_free(paths, identities(inputs), overwrite)
+        publish(drafts, paths)
+
+
+@contextmanager
 def create(
     path: Path, source: Cube, bands: Mapping[str, Any], dtype: np.dtype, overwrite: bool
 ) -> Iterator[np.ndarray]:
     """Yield a memory map with the source's spatial shape and the bands of some ENVI entries."""
-    paths = files_of(path)
-    check_free(paths, source, overwrite)
-    paths[0].parent.mkdir(parents=True, exist_ok=True)
-    drafts = [path.with_name(f".{uuid.uuid4().hex}.partial") for path in paths]
     shape = (*source.shape[:-1], len(bands["band names"]))
-    try:
-        if len(paths) == 1:
+    with drafted(files_of(path), source.paths, overwrite) as drafts:
+        if len(drafts) == 1:
             array = np.lib.format.open_memmap(drafts[0], "w+", dtype, shape)
         else:
             drafts[1].write_text(envi.header_text(source, bands, dtype), "utf-8")
             array = np.memmap(drafts[0], dtype, "w+", shape=shape)
         _allocate(drafts[0])
         yield np.asarray(array)
-        check_free(paths, source, overwrite)
-        publish(drafts, paths)
-    finally:
-        for draft in drafts:
-            draft.unlink(missing_ok=True)
 
 
 def _allocate(path: Path) -> None:

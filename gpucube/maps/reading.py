@@ -7,7 +7,7 @@ import numpy as np
 
 from gpucube import io
 from gpucube.engine.estimator import numbers
-from gpucube.engine.multiset import is_multiset
+from gpucube.engine.opening import is_multiset
 from gpucube.errors import InputError
 
 

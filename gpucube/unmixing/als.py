@@ -1,6 +1,5 @@
 """Alternating least squares: concentrations in one pass, then spectra from its sums."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,9 +8,8 @@ import numpy as np
 from gpucube.caching import cached
 from gpucube.engine.bands import no_valid_pixel, overflow, widened
 from gpucube.engine.gather import find_valid
-from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
-from gpucube.unmixing.concentrations import Held, Member, Sums
+from gpucube.unmixing.concentrations import Member, Sums, steps_for
 from gpucube.unmixing.constraints import Rules
 from gpucube.unmixing.profiles import Factor
 from gpucube.unmixing.rows import Knowns
@@ -122,7 +120,7 @@ class Alternation:
         if not peaks.any():
             raise InputError("initial_concentrations has no value above 0 in a valid pixel.")
         zeros = np.zeros((len(peaks), self._members[0].good.sum()))
-        iterate = self._measure(zeros, 1 / np.where(peaks, peaks, 1), [*map(Held, tables)], tables)
+        iterate = self._measure(zeros, 1 / np.where(peaks, peaks, 1), tables)
         return self._factor.fitted(*iterate.problem).T
 
     def _update(self, current: Iterate) -> np.ndarray:
@@ -143,20 +141,14 @@ class Alternation:
             sizes = self._amounts.sizes(np.concatenate(held))
             held = [table / sizes for table in held]
             spectra = spectra * np.where(self._may_rescale, sizes, 1)[:, None]
-        steps = [*map(Held, held)] if held else [member.solving(spectra) for member in members]
         lengths = np.abs(spectra).max(axis=1) / members[0].unit
-        return self._measure(spectra, lengths, steps, held, precision)
+        return self._measure(spectra, lengths, held, precision)
 
     def _measure(
-        self,
-        spectra: np.ndarray,
-        sizes: np.ndarray,
-        steps: Sequence[Mapping],
-        held: Any,
-        precision: float = 0,
+        self, spectra: np.ndarray, sizes: np.ndarray, held: Any, precision: float = 0
     ) -> Iterate:
         """Concentrations times `sizes` are about 1, so that their products stay in range."""
-        members = self._members
+        members, steps = self._members, steps_for(self._members, spectra, held)
         real = min((member.pixels.real for member in members), key=lambda dtype: dtype.itemsize)
         scales = np.ldexp(1.0, np.frexp(sizes)[1])
         weights = members[0].unit * scales[:, None]

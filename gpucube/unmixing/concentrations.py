@@ -10,6 +10,7 @@ from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, pa
 from gpucube.caching import cached
 from gpucube.engine.bands import probe, widened
 from gpucube.engine.pixels import Spectra
+from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Mapping, Projection, Reduction
 from gpucube.engine.summation import commonest
 from gpucube.errors import InputError
@@ -65,6 +66,11 @@ class Member:
         restorer = solver(np.eye(len(spectra))) if function else None
         return _Solving(reduction, solver(model), function, restorer, len(spectra))
 
+    def holding(self, table: np.ndarray) -> Mapping:
+        """The step that gives concentrations which lie on the host, in the pixels' order."""
+        given = self.pixels.given(self.pixels.cube.order.image(table), self.pixels.real)
+        return _Held(given, table.shape[1])
+
     def on_host(self, spectra: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
         """The concentrations under all constraints but normalisation, in the pixels' order."""
         reduction, model = self._reduced(spectra)
@@ -113,6 +119,13 @@ class Member:
         return products[:, self.good], (gram + gram.T) / 2, float(squares[0]), int(count[0])
 
 
+def steps_for(members: list[Member], spectra: np.ndarray, held: Any) -> list[Mapping]:
+    """The steps that give each cube's concentrations, from the spectra unless they are held."""
+    if held:
+        return [member.holding(table) for member, table in zip(members, held, strict=True)]
+    return [member.solving(spectra) for member in members]
+
+
 def _changed(backend: Backend, function: Any, amounts: Array) -> Array:
     """Apply a user's `pixel_function`. No-data stays no-data, and nothing else may become so."""
     result, changed = amounts * 0, function(amounts)
@@ -151,16 +164,17 @@ class _Solving(Mapping):
         out[...] = self.new(backend, tile, out.dtype)
 
 
-class Held(Mapping):
-    """Concentrations that lie on the host, in the pixels' order."""
-
+@dataclass(frozen=True)
+class _Held(Mapping):
     label = "Writing"
+    table: PerPixel
+    width: int
 
-    def __init__(self, table: np.ndarray) -> None:
-        self._table, self.width = table, table.shape[1]
+    def memory(self, backend: Backend) -> Memory:
+        return Memory(8 * self.width)
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        out[...] = backend.load([self._table[tile.start : tile.start + len(out)]], out.dtype)
+        out[...] = self.table.read(tile)
 
 
 @dataclass(frozen=True)

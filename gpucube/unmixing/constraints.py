@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpucube.engine.estimator import chosen_components, numbers
+from gpucube.engine.saving import storable
 from gpucube.errors import InputError
 
 NORMS: dict[str, Callable[[np.ndarray], float]] = {
@@ -17,6 +18,7 @@ NORMS: dict[str, Callable[[np.ndarray], float]] = {
 }
 
 
+@storable
 @dataclass(frozen=True)
 class Constraints:
     """Constraints on the concentrations or on the spectra of `MCRALS`.
@@ -51,6 +53,7 @@ class Constraints:
     pixel_function: Callable[[Any], Any] | None = None
 
 
+@storable
 @dataclass(frozen=True)
 class Rules:
     """Constraints, checked, and spelt out for each component."""

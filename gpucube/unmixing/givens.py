@@ -73,14 +73,6 @@ def members(
     ]
 
 
-def for_each(given: Any, name: str, n_cubes: int, as_list: bool) -> list[Any]:
-    if given is None or not as_list:
-        return [given] * n_cubes
-    if not isinstance(given, list | tuple) or len(given) != n_cubes:
-        raise InputError(f"{name} must be a list with an entry for each of the {n_cubes} cubes.")
-    return list(given)
-
-
 def shared_bands(cubes: list[Spectra], start: np.ndarray | None) -> np.ndarray:
     good = np.all([pixels.cube.good_bands for pixels in cubes], axis=0)
     if start is not None and not (good := good & ~np.isnan(start).any(axis=0)).any():

@@ -1,6 +1,7 @@
 """Multivariate curve resolution by alternating least squares (Tauler, 1995)."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -17,20 +18,26 @@ from gpucube.engine.estimator import (
     is_count,
     random_state_of,
 )
-from gpucube.engine.multiset import is_multiset, open_all, pooled_moments, with_axis
+from gpucube.engine.multiset import open_all, pooled_moments
+from gpucube.engine.opening import for_each, is_multiset
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Result, check_destinations, deliver
+from gpucube.engine.saving import storable
 from gpucube.errors import InputError
 from gpucube.unmixing import givens, starts
 from gpucube.unmixing.als import Alternation, Outcome
-from gpucube.unmixing.concentrations import Held, Member
+from gpucube.unmixing.concentrations import Member, steps_for
 from gpucube.unmixing.constraints import Constraints, Rules
 from gpucube.unmixing.rows import Knowns
 from gpucube.unmixing.surplus import dead_components
 
 
+@storable
 class MCRALS(Transformer):
     """Resolves a cube, or a list of cubes, into concentrations and pure spectra.
+
+    In `transform`, a pixel's result depends on that pixel alone: non-negativity, closure and
+    `pixel_function` apply.
 
     Parameters
     ----------
@@ -112,52 +119,29 @@ class MCRALS(Transformer):
     ) -> Any:
         """Fit, and return the concentrations, which obey all the constraints."""
         with open_all(X, self.backend, self.memory_limit, self.n_jobs) as cubes:
-            outs = givens.for_each(out, "out", len(cubes), is_multiset(X))
-            check_destinations(cubes, outs, overwrite)
+            outs = for_each(out, "out", len(cubes), is_multiset(X))
+            check_destinations([pixels.cube for pixels in cubes], outs, overwrite)
             members, (best, _, _) = self._fit(cubes, is_multiset(X))
-            steps = (
-                [*map(Held, best.held)] if best.held else [m.solving(best.spectra) for m in members]
-            )
-            return self._deliver(cubes, steps, outs, overwrite, is_multiset(X))
+            steps = steps_for(members, best.spectra, best.held)
+            maps = [self._deliver(*job, overwrite) for job in zip(cubes, steps, outs, strict=True)]
+        return maps if is_multiset(X) else maps[0]
 
-    def transform(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
-        """Each pixel's (..., n_components_) concentrations, and NaN for no-data.
+    def _transform(self, pixels: Spectra, out: Any, overwrite: bool) -> Any:
+        self._check_fitted_on(pixels.cube)
+        good, rules = self.good_bands_, self._rules
+        member = Member(pixels, good, self._unit, rules, Knowns(rules, None))
+        return self._deliver(pixels, member.solving(self.components_[:, good]), out, overwrite)
 
-        A pixel's result depends on that pixel alone: non-negativity, closure and `pixel_function`
-        apply. A list of cubes gives a list, and takes one as `out`.
-
-        Parameters
-        ----------
-        X : Cube, path or (..., bands) array, or a list of them
-        out : array or path, optional
-            An array to fill, or an ENVI or `.npy` file to stream to, which comes back as a Cube.
-        overwrite : bool, default False
-            Whether `out` may replace an existing file.
-        """
-        with open_all(X, self.backend, self.memory_limit, self.n_jobs) as cubes:
-            outs = givens.for_each(out, "out", len(cubes), is_multiset(X))
-            for pixels in cubes:
-                self._check_fitted_on(pixels.cube)
-            check_destinations(cubes, outs, overwrite)
-            good, rules = self.good_bands_, self._rules
-            members = [Member(p, good, self._unit, rules, Knowns(rules, None)) for p in cubes]
-            steps = [member.solving(self.components_[:, good]) for member in members]
-            return self._deliver(cubes, steps, outs, overwrite, is_multiset(X))
-
-    def _deliver(self, cubes: Any, steps: Any, outs: Any, overwrite: bool, as_list: bool) -> Any:
+    def _deliver(self, pixels: Spectra, step: Any, out: Any, overwrite: bool) -> Any:
         names = [f"component {k + 1}" for k in range(self.n_components_)]
-        maps = [
-            deliver(pixels, step, Result(names, out), overwrite=overwrite)[0]
-            for pixels, step, out in zip(cubes, steps, outs, strict=True)
-        ]
-        return maps if as_list else maps[0]
+        return deliver(pixels, step, Result(names, out), overwrite=overwrite)[0]
 
     def _fit(self, cubes: list[Spectra], as_list: bool) -> tuple[list[Member], Outcome]:
         self._check_parameters()
         on_amounts, on_spectra = self.concentrations or Constraints(), self.spectra or Constraints()
-        for_each = partial(givens.for_each, n_cubes=len(cubes), as_list=as_list)
-        initial = for_each(self.initial_concentrations, "initial_concentrations")
-        known = for_each(on_amounts.known, "concentrations.known")
+        listed = partial(for_each, n_cubes=len(cubes), as_list=as_list)
+        initial = listed(self.initial_concentrations, "initial_concentrations")
+        known = listed(on_amounts.known, "concentrations.known")
         start = None if isinstance(self.init, str) else givens.spectra(self.init, cubes[0])
         good = givens.shared_bands(cubes, start)
         count = givens.count(
@@ -188,8 +172,8 @@ class MCRALS(Transformer):
                 f"n_components={count} is more than the n_samples={n_valid} valid pixels can "
                 "resolve: ask for fewer."
             )
-        self._record(with_axis(cubes), good)
-        self._rules, self._unit = rules, members[0].unit
+        self._record(max(cubes, key=lambda pixels: pixels.cube.wavelengths is not None), good)
+        self._rules, self._unit = replace(rules, function=None), members[0].unit
         self._summarise(outcome, sum(pixels.count for pixels in cubes), is_given)
         return members, outcome
 

@@ -9,13 +9,15 @@ from gpucube.backends.host.least_squares import MAX_UNKNOWNS, reduce_problem
 from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands, widened
-from gpucube.engine.estimator import Transformer, check_choice, numbers
+from gpucube.engine.estimator import Transformer, check_choice, for_each_cube, numbers
 from gpucube.engine.pixels import Pixels, Spectra
 from gpucube.engine.results import Result, deliver
+from gpucube.engine.saving import storable
 from gpucube.engine.steps import Mapping, Projection, WithResidual
 from gpucube.errors import InputError
 
 
+@storable
 class NNLS(Transformer):
     """Each pixel's abundances: the non-negative mixture of endmembers that is nearest to it.
 
@@ -53,12 +55,14 @@ class NNLS(Transformer):
             self._record(pixels, choose_bands(pixels, self._candidates(pixels.cube, spectra)))
         return self
 
+    @for_each_cube
     def residual(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
         """Each pixel's distance from its mixture: the Euclidean norm over the good bands."""
         with self._open(X) as pixels:
             step = Residual(self._step(pixels, with_residual=True))
             return deliver(pixels, step, Result("residual", out), overwrite=overwrite)[0]
 
+    @for_each_cube
     def unmix(
         self, X: Any, *, out: Any = None, residual_out: Any = None, overwrite: bool = False
     ) -> tuple[Any, Any]:

@@ -146,7 +146,7 @@ class RowSolver:
     usual: _Pattern
     patterns: tuple[_Pattern, ...]  # for each group of the knowns
     offsets: tuple[Array, ...]
-    knowns: Knowns
+    groups: list[_Group]  # a list stays on the host
 
     @classmethod
     def of(
@@ -161,7 +161,7 @@ class RowSolver:
             for group in knowns.groups
         )
         offsets = ((group.bases @ model).astype(real) for group in knowns.groups)
-        return cls(usual, tuple(patterns), tuple(offsets), knowns)
+        return cls(usual, tuple(patterns), tuple(offsets), knowns.groups)
 
     def memory(self, backend: Backend) -> Memory:
         own = Memory((8 if self.patterns else 4) * self.usual.constant.nbytes)
@@ -170,9 +170,7 @@ class RowSolver:
     def __call__(self, backend: Backend, points: Array, start: int = 0) -> Array:
         """Solve the rows from `start` on. Those whose points are NaN are NaN."""
         xp, solved = backend.xp, self.usual(backend, points)
-        for group, pattern, offsets in zip(
-            self.knowns.groups, self.patterns, self.offsets, strict=True
-        ):
+        for group, pattern, offsets in zip(self.groups, self.patterns, self.offsets, strict=True):
             here = slice(*np.searchsorted(group.rows, [start, start + len(points)]).tolist())
             if here.start < here.stop:
                 rows = xp.asarray(group.rows[here] - start)

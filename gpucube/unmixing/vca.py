@@ -15,6 +15,7 @@ from gpucube.engine.estimator import (
 )
 from gpucube.engine.moments import Moments
 from gpucube.engine.pixels import Spectra
+from gpucube.engine.saving import storable
 from gpucube.engine.summation import moments_of
 from gpucube.errors import InputError
 from gpucube.unmixing import simplex
@@ -24,6 +25,7 @@ from gpucube.unmixing.simplex import Corners, Geometry
 from gpucube.unmixing.subspace import Noise, Subspace
 
 
+@storable
 class VCA(Transformer):
     """Endmembers: the spectra of the purest pixels. `transform` gives their NNLS abundances.
 
@@ -43,7 +45,8 @@ class VCA(Transformer):
     endmembers_ : (n_endmembers_, bands) array
         Denoised by projection on the signal subspace. NaN in bad bands.
     indices_ : (n_endmembers_,) array
-        The corner pixels, as row-major positions: see `numpy.unravel_index`.
+        The corner pixels, as row-major positions: see `numpy.unravel_index`. In a list of cubes
+        they count on from one cube to the next.
     snr_ : float
         The estimated signal-to-noise ratio in dB; infinite if no noise is found.
     n_excluded_, n_screened_ : int
@@ -68,7 +71,7 @@ class VCA(Transformer):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to a Cube, a path or a (..., bands) array."""
+        """Fit to a Cube, a path or a (..., bands) array, or to a list of them."""
         check_choice("method", self.method, ("robust", "classic"))
         wanted = self.n_endmembers
         if wanted is not None and not (is_count(wanted) and wanted <= MAX_UNKNOWNS):

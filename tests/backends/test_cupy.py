@@ -51,7 +51,7 @@ def test_a_device_cube_takes_masks_and_lists_of_bands(cupy):
 def test_uploads_larger_than_the_pinned_slots(cupy, monkeypatch):
     model = gpucube.NNLS(ENDMEMBERS, backend="cupy")
     expected = model.transform(CUBE)
-    monkeypatch.setattr("gpucube.backends.cupy.transfer._SLOT_BYTES", 1000)
+    monkeypatch.setattr("gpucube.backends.cupy.link._LARGEST_SLOT", 1000)
     by_line = np.ascontiguousarray(CUBE.transpose(0, 2, 1)).astype(">f4").transpose(0, 2, 1)
     with cupy.cuda.Stream(non_blocking=True):
         assert np.array_equal(model.transform(by_line), expected)

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import threading
 import weakref
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.emulator import settings
 _PAGE = mmap.PAGESIZE
 _LARGEST_POISONED = 256 << 20  # beyond it, pages stay untouched and so cost nothing
 _libc = ctypes.CDLL(None)
+_lock = threading.RLock()
 
 
 class OutOfMemoryError(MemoryError):
@@ -23,8 +25,9 @@ class usage:
 
 
 def _count(n_bytes):
-    usage.now += n_bytes
-    usage.peak = max(usage.peak, usage.now)
+    with _lock:
+        usage.now += n_bytes
+        usage.peak = max(usage.peak, usage.now)
 
 
 class Allocation(mmap.mmap):

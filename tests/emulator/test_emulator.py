@@ -119,7 +119,8 @@ def test_device_memory_runs_out(monkeypatch):
 def test_an_upload_needs_its_source_until_it_is_waited_for(mistake):
     with cupy.cuda.Stream() as stream:
         source = np.frombuffer(cupy.cuda.alloc_pinned_memory(8), np.float64)
-        cupy.empty(1).set(source)
+        target = cupy.empty(1)
+        target.set(source)
         source += 1
         if mistake == "freed":
             del source

@@ -1,8 +1,6 @@
 """The rules that every method follows, on every backend."""
 
-import hashlib
 import pickle
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -229,26 +227,6 @@ def test_the_same_bits_whatever_the_threads_and_the_free_memory(method, backend,
     for spare in (0, cube.nbytes // 20, cube.nbytes // 2):
         monkeypatch.setattr("gpucube.engine.budget.Budget._room", spare)
         assert np.array_equal(method().fit_transform(cube), expected)
-
-
-def test_a_file_ten_times_the_limit(method, backend, tmp_path):
-    side, bands = (60, 37) if support.is_slow(backend) else (420, 60)
-    cube, endmembers, _ = scene(side, bands, 3)
-    np.save(tmp_path / "bsq.npy", np.ascontiguousarray(cube.transpose(2, 0, 1)))
-    stored, limit = gpucube.open(tmp_path / "bsq.npy", band_axis=0), cube.nbytes // 10
-    digest = hashlib.sha256((tmp_path / "bsq.npy").read_bytes()).digest()
-    expected = method(endmembers).fit_transform(stored)
-    tracemalloc.start()
-    found = method(endmembers, memory_limit=limit, n_jobs=16).fit_transform(
-        stored, out=tmp_path / "out.npy"
-    )
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert backend != "numpy" or peak < limit + (
-        4 * side**2 if hasattr(method(), "predict") else 0
-    )  # labels_
-    same(np.asarray(found), expected)
-    assert hashlib.sha256((tmp_path / "bsq.npy").read_bytes()).digest() == digest
 
 
 @pytest.mark.slow

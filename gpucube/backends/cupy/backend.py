@@ -1,6 +1,7 @@
 """The GPU backend's device and budget, and its table of operations."""
 
 from collections.abc import Callable, Generator
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -19,6 +20,7 @@ from gpucube.backends.cupy import (
     transfer,
 )
 from gpucube.backends.cupy.launch import WARP
+from gpucube.backends.cupy.link import Downlink, Uplink
 
 _LARGEST_TILE = 2 << 30
 _TILES_IN_MEMORY = 16
@@ -38,20 +40,21 @@ class CupyBackend:
     library: Any = None
     xp: Any = cupy
     n_workers = 1
+    shortages: tuple[type[Exception], ...] = (MemoryError,)
 
-    def __init__(self, device_array: Any) -> None:
+    def __init__(self, n_threads: int, device_array: Any) -> None:
         self._device = cupy.cuda.Device() if device_array is None else device_array.device
-        self._uploader = transfer.Uploader()
+        self._uplink, self._downlink = Uplink(n_threads), Downlink(n_threads)
 
     def __enter__(self) -> "CupyBackend":
         self._device.__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
-        try:
-            self._uploader.finish()
-        finally:
-            self._device.__exit__(*error)
+        with ExitStack() as closing:
+            closing.push(self._device)
+            closing.callback(self._uplink.close)
+            closing.callback(self._downlink.close)
 
     def tile_bytes(self, total: int, tables: int, factor: int) -> int:
         return _tile_bytes(self._device.id)
@@ -61,20 +64,29 @@ class CupyBackend:
         free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
         if limit := pool.get_limit():
             free = min(free, limit - pool.used_bytes())
-        return free - 2 * _tile_bytes(self._device.id)
+        return free - 3 * _tile_bytes(self._device.id)
 
     def run(
         self, job: Callable[[range], Any], runs: list[range], n_workers: int
     ) -> Generator[Any, None, None]:
         yield from map(job, runs)
 
+    def flush(self) -> None:
+        self._downlink.finish()
+
+    def free_buffers(self) -> None:
+        self._downlink.finish()
+        self._uplink.finish()
+
     def owns(self, array: Any) -> bool:
         return isinstance(array, cupy.ndarray) and array.device.id == self._device.id
 
     def load(self, pieces: list[Any], dtype: Any) -> Any:
-        return transfer.load(pieces, dtype, self._uploader)
+        return transfer.load(pieces, dtype, self._uplink)
 
-    store = staticmethod(transfer.store)
+    def store(self, table: Any, pieces: list[Any]) -> None:
+        transfer.store(table, pieces, self._downlink)
+
     census = staticmethod(moments.census)
     moments_memory = staticmethod(moments.memory)
     moments = staticmethod(moments.moments)

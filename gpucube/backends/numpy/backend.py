@@ -36,6 +36,7 @@ class NumpyBackend:
     fan_out = LANES
     library: Any = None
     xp: Any = np
+    shortages: tuple[type[Exception], ...] = ()
 
     def __init__(self, n_threads: int) -> None:
         self.n_workers = n_threads
@@ -73,6 +74,12 @@ class NumpyBackend:
             for future in under_way:  # after an error, nothing may go on writing
                 if not future.cancel():
                     future.exception()
+
+    def flush(self) -> None:
+        """Nothing is left under way."""
+
+    def free_buffers(self) -> None:
+        """There are none."""
 
     def owns(self, array: Any) -> bool:
         return isinstance(array, np.ndarray)

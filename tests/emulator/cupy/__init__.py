@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.emulator import kernel, memory
 from tests.emulator.cupy import cuda
-from tests.emulator.cupy._array import ndarray, on_host, on_numpy
+from tests.emulator.cupy._array import ndarray, on_host, on_numpy, written
 
 __version__ = "stand-in"
 __all__ = [
@@ -68,7 +68,7 @@ def empty(shape, dtype=float, order="C"):
         return empty(shape[::-1], dtype).transpose()
     if not np.dtype(dtype).isnative:
         raise ValueError("Unsupported dtype")
-    return ndarray(memory.empty(shape, dtype))
+    return written(memory.empty(shape, dtype))
 
 
 def full(shape, fill_value, dtype):

@@ -12,6 +12,7 @@ from tests.emulator.cupy import cuda
 def on_host(value):
     """Unwrap an operand, and refuse host arrays as CuPy does."""
     if isinstance(value, ndarray):
+        cuda.get_current_stream()._use(value._values)
         return value._values
     if isinstance(value, np.ndarray | list):
         raise TypeError(f"Unsupported type {type(value)}")
@@ -28,8 +29,15 @@ def _index(key):
 
 
 def _on_device(result):
-    viewed = isinstance(memory.owner(result), memory.Allocation)
-    return ndarray(result if viewed else memory.copy_of(result))
+    if isinstance(memory.owner(result), memory.Allocation):
+        return ndarray(result)
+    return written(memory.copy_of(result))
+
+
+def written(values):
+    """A new array. Its memory comes from the current stream's pool, where it may be in use."""
+    cuda.get_current_stream()._use(values)
+    return ndarray(values)
 
 
 def on_numpy(function):
@@ -85,11 +93,13 @@ class ndarray:
         return float(self.get())
 
     def __getitem__(self, key):
+        if isinstance(key, slice):  # a view, which starts no work
+            return ndarray(self._values[key])
         return on_numpy(lambda values: values[_index(key)])(self)
 
     def __setitem__(self, key, value):
         cuda.get_current_stream()._start()
-        self._values[_index(key)] = on_host(value)
+        on_host(self)[_index(key)] = on_host(value)
 
     def reshape(self, *shape):
         if self._values.flags.c_contiguous:  # a view, which starts no work
@@ -112,27 +122,29 @@ class ndarray:
         return on_numpy(lambda values: values.astype(dtype, copy=copy))(self)
 
     def copy(self):
-        return ndarray(memory.copy_of(on_numpy(np.asarray)(self)._values))
+        return written(memory.copy_of(on_numpy(np.asarray)(self)._values))
 
     def fill(self, value):
         self[...] = value
 
-    def get(self, out=None):
-        cuda.get_current_stream().synchronize()
-        cuda.get_current_stream()._log.append(("download", self.nbytes))
-        if out is None:
-            return self._values.copy()
+    def get(self, stream=None, out=None, blocking=True):
+        stream = stream or cuda.get_current_stream()
+        out = np.empty(self.shape, self.dtype) if out is None else out
         _check_alike(out, self)
         if not (out.flags.c_contiguous or out.flags.f_contiguous):
             raise RuntimeError("`out` cannot be specified when copying to non-contiguous ndarray")
-        out[...] = self._values
+        stream._start()
+        stream._copy(self._values, out, self._values)
+        if blocking:
+            stream.synchronize()
         return out
 
-    def set(self, arr):
+    def set(self, arr, stream=None):
         _check_alike(arr, self)
         if not self._values.flags.c_contiguous:
             raise RuntimeError("Cannot set to non-contiguous array")
-        cuda.get_current_stream()._upload(np.ascontiguousarray(arr), self._values)
+        stream = stream or cuda.get_current_stream()
+        stream._copy(np.ascontiguousarray(arr), self._values, self._values)
 
 
 def _check_alike(host, device):

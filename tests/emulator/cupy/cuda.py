@@ -1,7 +1,8 @@
 """Devices, streams, events and pinned memory.
 
-An upload is put off until its stream must have done it. The host may not change or free its source
-until it has waited for the copy, and waiting fails if it did.
+A copy is put off until a stream or the host must have it done. The host may not change or free its
+source until it has waited for the copy, and waiting fails if it did. A copy on a stream of its own
+fails unless that stream has waited for all earlier work on the device array.
 """
 
 import threading
@@ -46,6 +47,9 @@ runtime = types.SimpleNamespace(
 class Device:
     id = 0
 
+    def __init__(self, device=None):
+        assert not device
+
     def __enter__(self):
         return self
 
@@ -61,28 +65,49 @@ def alloc_pinned_memory(size):
     return _Pinned(1 << (size - 1).bit_length())
 
 
-class _Upload:
-    def __init__(self, source, target):
-        pinned = memory.owner(source)
-        self.offset = source.ctypes.data - np.frombuffer(pinned, np.uint8).ctypes.data
-        self.pinned, self.sent, self.target = weakref.ref(pinned), source.tobytes(), target
+class _Weak:
+    """An array that a copy uses, but does not keep alive."""
 
-    def source(self):
-        if (pinned := self.pinned()) is None:
-            raise RuntimeError("The source of an asynchronous copy was freed before it was done.")
-        return pinned[self.offset : self.offset + len(self.sent)]
+    def __init__(self, array):
+        owner = memory.owner(array)
+        offset = array.ctypes.data - np.frombuffer(owner, np.uint8).ctypes.data
+        self._owner, self._view = weakref.ref(owner), (array.shape, array.dtype, offset)
+
+    def array(self):
+        if (owner := self._owner()) is None:
+            raise RuntimeError("An array of an asynchronous copy was freed before it was done.")
+        shape, dtype, offset = self._view
+        return np.ndarray(shape, dtype, owner, offset)
+
+
+class _Copy:
+    def __init__(self, source, target):
+        self._source, self._target, self._sent = _Weak(source), _Weak(target), source.tobytes()
+        self.is_done = self.is_awaited = False
 
     def carry_out(self):
-        if self.target is not None:
-            self.target[...] = np.frombuffer(self.source(), self.target.dtype).reshape(
-                self.target.shape
-            )
-        self.target = None
+        if not self.is_done:
+            self._target.array()[...] = self._source.array()
+        self.is_done = True
+
+    def wait(self):
+        with _lock:
+            if self.is_awaited:
+                return
+            self.carry_out()
+            self.is_awaited = True
+            if self._source.array().tobytes() != self._sent:
+                raise RuntimeError("The source of an asynchronous copy changed before it was done.")
+
+
+_lock = threading.RLock()
 
 
 class Stream:
     def __init__(self, non_blocking=False):
-        self._uploads = []  # that the host has not waited for
+        self._copies = []  # its own and those that it follows, until the host has waited for them
+        self._clock = 0
+        self._follows = {}  # for other streams, the clock up to which their work comes first
         self._log = []
 
     def __enter__(self):
@@ -94,12 +119,29 @@ class Stream:
 
     def synchronize(self):
         self._log.append("wait")
-        self._wait_for(list(self._uploads))
+        for copy in self._pending():
+            copy.wait()
 
-    def _upload(self, source, target):
-        self._log.append(("upload", source.nbytes))
-        if isinstance(memory.owner(source), _Pinned):
-            self._uploads.append(_Upload(source, target))
+    def wait_event(self, event):
+        self._copies = self._pending() + [c for c in event._copies if c not in self._copies]
+        for stream, clock in event._follows.items():
+            self._follows[stream] = max(clock, self._follows.get(stream, 0))
+
+    def _pending(self):
+        self._copies = [copy for copy in self._copies if not copy.is_awaited]
+        return list(self._copies)
+
+    def _copy(self, source, target, on_device):
+        """Queue a copy. It is logged on the current stream, where tests look."""
+        is_upload = on_device is target
+        get_current_stream()._log.append(("upload" if is_upload else "download", source.nbytes))
+        user, clock = getattr(memory.owner(on_device), "last_use", (self, 0))
+        if user is not self and self is not get_current_stream():
+            if self._follows.get(user, 0) < clock:
+                raise RuntimeError("A copy does not wait for another stream's work on its array.")
+            get_current_stream()._log.append("copy aside")
+        if isinstance(memory.owner(source if is_upload else target), _Pinned):
+            self._copies.append(_Copy(source, target))
         else:  # the driver stages pageable memory before it returns
             target[...] = source
 
@@ -107,28 +149,27 @@ class Stream:
         """Begin device work, which comes after the stream's earlier copies."""
         if work:
             self._log.append(work)
-        for upload in self._uploads:
-            upload.carry_out()
+        for copy in self._pending():
+            with _lock:
+                copy.carry_out()
 
-    def _wait_for(self, uploads):
-        for upload in [upload for upload in uploads if upload in self._uploads]:
-            self._uploads.remove(upload)
-            upload.carry_out()
-            if upload.source() != upload.sent:
-                raise RuntimeError("The source of an asynchronous copy changed before it was done.")
+    def _use(self, array):
+        if isinstance(owner := memory.owner(array), memory.Allocation):
+            self._clock += 1
+            owner.last_use = self, self._clock
 
 
 class Event:
     def __init__(self, disable_timing=False):
-        self._stream, self._uploads = None, []
+        self._copies, self._follows = [], {}
 
-    def record(self):
-        self._stream, self._time = get_current_stream(), time.perf_counter()
-        self._uploads = list(self._stream._uploads)
+    def record(self, stream=None):
+        stream, self._time = stream or get_current_stream(), time.perf_counter()
+        self._copies, self._follows = stream._pending(), {**stream._follows, stream: stream._clock}
 
     def synchronize(self):
-        if self._stream:
-            self._stream._wait_for(self._uploads)
+        for copy in self._copies:
+            copy.wait()
 
 
 def get_elapsed_time(start_event, end_event):

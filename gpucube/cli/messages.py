@@ -1,0 +1,55 @@
+"""Errors as one line each, in the command line's own words."""
+
+import re
+import sys
+
+from gpucube.errors import GpucubeError
+
+# The library's messages name its parameters. These are the same settings as options.
+_OPTIONS = {
+    r"pass overwrite=True": "add --overwrite",
+    r"\bn_endmembers=": "--endmembers ",
+    r"\bn_clusters=": "--clusters ",
+    r"\bn_clusters\b": "--clusters",
+    r"\bmethod(?= must)": "--method",
+    r"\bchunks(?= needs)": "--scheduler",
+    r"\bmetric(?= must)": "--metric",
+    r"\bn_components=": "--components ",
+    r"\binit(?= must)": "--init",
+    r"\btol(?= must)": "--tol",
+    r"\bconcentrations\.unimodal\b": "--unimodal concentrations",
+    r"pass a table, or a list with one for each run": "give each run as a table in its own file",
+    r"\bmin_samples=": "--min-samples ",
+    r"\bmin_cluster_size\b": "--min-cluster-size",
+    r"\bmax_samples\b": "--max-samples",
+    r"\bcluster_selection_method\b": "--selection",
+    r"\bcluster_selection_epsilon\b": "--epsilon",
+    r'\bbackend="cupy"': "--backend cupy",
+    r"\bn_(?:samples|features)=": "",
+    r"\bnodata, valid and good_bands\b": "--nodata and --bad-bands",
+    r"\bwith nodata\b": "with --nodata",
+    r"\bgood_bands\b": "--bad-bands",
+    r"Reshape your data with .*": "save it as a table with one spectrum in each row.",
+    r"\bn_jobs\b": "--jobs",
+    r"\bmemory_limit\b": "--memory-limit",
+    r"\bband_axis\b=?": "--band-axis",
+    r"\bvariable=|(?<=leave )variable\b": "--variable",
+}
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory: set a lower --memory-limit."
+    message = str(error)
+    if isinstance(error, GpucubeError):
+        for parameter, option in _OPTIONS.items():
+            outside_paths = rf"(?<![^ ])(?:{parameter})(?![_/]|\.\w)"
+            message = re.sub(outside_paths, option, message)
+    elif isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return message
+
+
+def complain(message: str, status: int = 1) -> int:
+    print("Error:", " ".join(message.split()), file=sys.stderr)
+    return status

@@ -1,0 +1,242 @@
+"""The pixels of a Dask array, as the client sees them. Each verb becomes a task for each block."""
+
+import copy
+from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from gpucube.backends import to_host
+from gpucube.backends.protocol import Array, Backend, Tile
+from gpucube.cube import Cube
+from gpucube.engine.budget import Budget
+from gpucube.engine.dask import tasks
+from gpucube.engine.dask.tasks import BlockReader, Slot, Task
+from gpucube.engine.dask.workers import Workers, unique
+from gpucube.engine.pixels import Numbers, Spectra
+from gpucube.engine.progress import report
+from gpucube.engine.steps import Mapping, Reduction, rebuilt
+from gpucube.layout import runs
+
+_MERGED_AT_ONCE = 16
+_RESULTS_AHEAD = 4  # blocks for each thread, while results stream to the client
+
+
+class _State:
+    """Stands for a `PerPixel` or for `Notes`, whose parts lie with the blocks.
+
+    Each pass makes new parts from the last ones, so Dask can recompute those of a lost worker.
+    """
+
+    def __init__(self, resume: Callable[..., Any], parts: Any = None) -> None:
+        self.resume, self.parts, self.is_carried = resume, parts, parts is None
+
+
+class _Changing(_State):
+    def __init__(self, pixels: "Blocks", dtype: Any) -> None:
+        self._pixels, self._dtype, self.is_carried = pixels, dtype, True
+        self.fill(0)
+
+    def fill(self, value: Any) -> None:
+        self.resume, self.parts = partial(tasks.resume_changing, self._dtype, value), None
+
+    def image(self, again: Mapping) -> Array:
+        return self._pixels.lazy(again)[..., 0]  # so that it outlasts the cluster's memory
+
+
+class Blocks(Spectra):
+    """`backend` is the client's own, for the few pixels that come to it."""
+
+    def __init__(self, cube: Cube, backend: Backend, workers: Workers) -> None:
+        super().__init__(cube, backend, workers)
+        self._workers, self._order = workers, cube.order
+        self._values = cube.blocks
+        self._valid = None if cube.valid is None else self._spread(cube.valid[..., None])
+        self._is_kept = False
+
+    @property
+    def backend_name(self) -> str:
+        return self._workers.backend_name
+
+    def reduce(self, step: Reduction) -> list[np.ndarray]:
+        partials = _each_of(self._tasks(tasks.reduced, step))
+        merge = partial(tasks.merged, rebuilt(step, _State, lambda _: None))
+        share = 1
+        while len(partials) > _MERGED_AT_ONCE:
+            groups = (partials[r.start : r.stop] for r in runs(len(partials), _MERGED_AT_ONCE))
+            task = dask.delayed(_Opaque(merge), unique("merging"), traverse=False)
+            partials = [task(*group, dask_key_name=unique("merging")) for group in groups]
+            share *= _MERGED_AT_ONCE
+        ends = [*self._order.starts[share:-1:share], self.count]
+        return list(map(np.asarray, merge(*self._fetched(step.label, partials, ends))))
+
+    def map(self, step: Mapping, *targets: Any) -> None:
+        """The client writes: workers need not share its disks, and could not share a page."""
+        for box, image in zip(self._order.boxes(), self._images(step), strict=True):
+            for target in targets:
+                target[box], image = image[..., : target.shape[-1]], image[..., target.shape[-1] :]
+
+    def each(self, step: Mapping) -> Generator[tuple[slice, Array], None, None]:
+        starts = self._order.starts.tolist()
+        with closing(self._images(step)) as images:
+            for start, stop, image in zip(starts, starts[1:], images, strict=False):
+                yield slice(start, stop), image.reshape(-1, step.width)
+
+    def collect(self, step: Mapping) -> np.ndarray:
+        return np.concatenate([table for _, table in self.each(step)])
+
+    def lazy(self, step: Mapping) -> Any:
+        source = self._like(_values=self.cube.blocks)
+        return source._tasks(tasks.mapped, step, step.width, step.out_dtype(self.real))
+
+    def through(self, step: Mapping) -> "Blocks":
+        cube = Cube(self.lazy(step), georeference=self.cube.georeference, paths=self.cube.paths)
+        return Blocks(cube, self.backend, self._workers)
+
+    def derive(self, step: Mapping) -> "Blocks":
+        values = self._tasks(tasks.mapped_on_backend, step, step.width, self.real)
+        derived = Blocks(Cube(values), self.backend, self._workers)
+        derived._persist(values)
+        return derived
+
+    def without(self, step: Mapping) -> "Blocks":
+        flags = self._tasks(tasks.mapped_on_host, step, 1, self.real)
+        earlier = () if self._valid is None else (self._valid,)
+        valid = da.map_blocks(tasks.unflagged, flags, *earlier, meta=np.empty(0, bool))
+        return self._like(_valid=valid.persist(), shared={})
+
+    def in_float64(self) -> "Blocks":
+        wide = np.dtype(np.float64)
+        return self if self.dtype == wide else self._like(dtype=wide, real=wide, shared={})
+
+    def expect_passes(self) -> None:
+        if self.backend_name != "numpy":
+            self.keep()
+
+    def keep(self) -> None:
+        if not (self._is_kept or (self.backend_name == "numpy" and _is_persisted(self._values))):
+            self._persist(self._tasks(tasks.loaded, None, self.width, self.dtype))
+
+    def subset(self, numbers: np.ndarray) -> Spectra:
+        (values, valid, _), own = self.tile(numbers), self.cube
+        cube = Cube(values, nodata=own.nodata, valid=valid, scale=own.scale, offset=own.offset)
+        return Spectra(cube, self.backend, Budget(self.backend, self._workers.limit))
+
+    def with_table(self, step: Mapping, chosen: np.ndarray, function: Callable[..., Any]) -> Any:
+        flags = self.given(self._order.image(chosen), bool)
+        tables = _each_of(self._tasks(tasks.gathered, (step, flags)))
+        work = _Opaque(partial(tasks.with_whole, self._workers.settings, function))
+        task = dask.delayed(work, unique("whole"), traverse=False)
+        whole = task(*tables, dask_key_name=unique("whole"))
+        (result,) = self._fetched("Working on one worker", [whole], [self.count])
+        return result
+
+    def per_pixel(self, dtype: Any) -> Any:
+        return _Changing(self, dtype)
+
+    def given(self, image: Array, dtype: Any) -> Any:
+        row = image.shape[len(self._order.shape) :]
+        parts = self._spread(to_host(image).reshape(*self._order.shape, -1))
+        return _State(partial(tasks.resume_given, dtype, row), parts)
+
+    def notes(self, bytes_per_pixel: int) -> Any:
+        notes = _State(tasks.resume_notes)
+        n_pixels = self.budget.reserve(notes, self.count, bytes_per_pixel)
+        notes.resume = partial(tasks.resume_notes, n_pixels)
+        return notes
+
+    def _read(self, numbers: Numbers) -> Tile:
+        owners, within = self._order.locate(np.asarray(numbers))
+        by_block = np.argsort(owners, kind="stable")
+        wanted, firsts = np.unique(owners[by_block], return_index=True)
+        blocks = _each_of(self._values)
+        flags = [None] * len(blocks) if self._valid is None else _each_of(self._valid)
+        picks = [
+            dask.delayed(tasks.picked)(blocks[k], flags[k], own, dask_key_name=unique("picking"))
+            for k, own in zip(wanted, np.split(within[by_block], firsts[1:]), strict=True)
+        ]
+        values, valid = map(np.concatenate, zip(*self._workers.results(picks), strict=True))
+        back = np.argsort(by_block)
+        return Tile(values[back].astype(self.dtype), valid[back], int(numbers[0]))
+
+    def _like(self, **changes: Any) -> "Blocks":
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+    def _persist(self, values: Any) -> None:
+        """Keep all the blocks or none. Dask recomputes the rest, or spills what it has to."""
+        size = self.width * self.dtype.itemsize
+        if self.budget.reserve(self, self.count, size, or_none=True):
+            self._values, self._is_kept = values.persist(), True
+
+    def _spread(self, image: np.ndarray) -> Any:
+        chunks = (*self._values.chunks[:-1], -1)
+        return da.from_array(image, chunks, name=unique("given"))
+
+    def _images(self, step: Mapping) -> Generator[np.ndarray, None, None]:
+        images = _each_of(self._tasks(tasks.mapped_on_host, step))
+        return self._fetched(step.label, images, self._order.starts[1:], _RESULTS_AHEAD)
+
+    def _fetched(
+        self, label: str, delayed: list[Any], ends: Any, at_once: int | None = None
+    ) -> Generator[Any, None, None]:
+        report(label, 0, self.count)
+        with closing(self._workers.results(delayed, at_once)) as results:
+            for end, result in zip(ends, results, strict=True):
+                report(label, int(end), self.count)
+                yield result
+
+    def _tasks(self, verb: Any, step: Any, width: int = 1, dtype: Any = object) -> Any:
+        """A Dask array with the verb's result for each block. It moves the step's state on."""
+        states: list[_State] = []
+
+        def slot(state: _State) -> Slot:
+            states.append(state)
+            return Slot(len(states) - 1, state.resume, state.is_carried)
+
+        hollow = rebuilt(step, _State, slot)
+        parts = {k: state.parts for k, state in enumerate(states) if state.parts is not None}
+        reader = BlockReader(self._workers.settings, self.dtype, self._order)
+        like = self._values._meta if verb is tasks.mapped else np.empty(0)
+        results = da.map_blocks(
+            Task(verb, hollow, reader, list(parts)),
+            *(self._values, self._valid, *parts.values()),
+            name=unique(getattr(step, "label", verb.__name__)),
+            chunks=(*self._values.chunks[:-1], (width,)),
+            meta=(np.empty(0) if np.ma.isMaskedArray(like) else like).astype(dtype),
+        )
+        if not any(state.is_carried for state in states):
+            return results
+        results = results.persist()
+        for k, state in enumerate(states):
+            if state.is_carried:
+                state.parts = _part_of(_part_of(results, 1), k)
+        return _part_of(results, 0)
+
+
+class _Opaque:
+    """A function that Dask neither searches nor rebuilds."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
+
+
+def _part_of(results: Any, key: int) -> Any:
+    return results.map_blocks(itemgetter(key), name=unique("part"), meta=results._meta)
+
+
+def _each_of(array: Any) -> list[Any]:
+    return list(array.to_delayed().ravel())
+
+
+def _is_persisted(array: Any) -> bool:
+    return any(type(task).__name__ == "Future" for task in array.dask.values())

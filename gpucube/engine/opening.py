@@ -1,0 +1,88 @@
+"""The start of a call: from a user's input to open pixels, with a backend and a budget."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpucube import backends, io
+from gpucube.backends.threads import single_threaded_blas, thread_count
+from gpucube.cube import Cube
+from gpucube.engine.bands import axis_problem
+from gpucube.engine.budget import Budget, parse_size
+from gpucube.engine.joined import Joined, with_axis
+from gpucube.engine.pixels import Spectra
+from gpucube.errors import InputError
+
+
+def is_multiset(X: Any) -> bool:
+    """Whether X lists cubes. A list of spectra, or of lists, is one array."""
+    return isinstance(X, list | tuple) and any(
+        isinstance(item, str | os.PathLike | Spectra) or getattr(item, "ndim", 0) > 1
+        for item in X[:1]
+    )
+
+
+def for_each(given: Any, name: str, n_cubes: int, as_list: bool) -> list[Any]:
+    if given is None or not as_list:
+        return [given] * n_cubes
+    if not isinstance(given, list | tuple) or len(given) != n_cubes:
+        raise InputError(f"{name} must be a list with an entry for each of the {n_cubes} cubes.")
+    return list(given)
+
+
+def as_cube(X: Any) -> Cube:
+    """Take a Cube, a path, an array or a list of them, and refuse what has no pixels or bands."""
+    if is_multiset(X):
+        return Joined(matching([as_cube(item) for item in X]))
+    cube = io.open(X) if isinstance(X, str | os.PathLike) else X
+    cube = cube if isinstance(cube, Cube) else Cube(cube)
+    if cube.ndim < 2:
+        raise InputError(
+            f"Expected an array of spectra, got a 1D array of shape {cube.shape}: "
+            "Reshape your data with array.reshape(1, -1) if it is one spectrum."
+        )
+    for count, what in ((cube.n_pixels, "sample(s)"), (cube.n_bands, "feature(s)")):
+        if not count:
+            raise InputError(
+                f"The cube has 0 {what} (shape={cube.shape}) while a minimum of 1 is required."
+            )
+    return cube
+
+
+def matching(cubes: list[Cube]) -> list[Cube]:
+    """Refuse a list of cubes whose bands differ."""
+    lead = with_axis(cubes)
+    for place, cube in enumerate(cubes, 1):
+        if cube.n_bands != cubes[0].n_bands:
+            raise InputError(
+                f"Cube {place} of the list has {cube.n_bands} bands, and the first has "
+                f"{cubes[0].n_bands}: all must hold the same bands."
+            )
+    for place, cube in enumerate(cubes, 1):
+        if problem := axis_problem(cube, lead.wavelengths, lead.wavelength_units):
+            raise InputError(
+                f"Cube {place} of the list has other wavelengths than those before it, with "
+                f"{problem}: resample them to one axis."
+            )
+    return cubes
+
+
+@contextmanager
+def open_spectra(
+    X: Any, backend: str = "auto", memory_limit: Any = None, n_jobs: int | None = None
+) -> Iterator[Spectra]:
+    """Start a call on some input. Methods that are given open `Spectra` share their passes."""
+    if isinstance(X, Spectra):
+        yield X
+        return
+    limit, n_threads, cube = parse_size(memory_limit), thread_count(n_jobs), as_cube(X)
+    here = backend if cube.blocks is None else "numpy"
+    with backends.select(here, n_threads, cube.device_array) as chosen, single_threaded_blas():
+        if cube.blocks is None:
+            yield Spectra(cube, chosen, Budget(chosen, limit))
+            return
+        from gpucube.engine.dask.blocks import Blocks
+        from gpucube.engine.dask.workers import Workers
+
+        yield Blocks(cube, chosen, Workers(chosen, backend, limit, n_jobs))

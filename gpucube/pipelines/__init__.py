@@ -1,0 +1,1 @@
+"""What is done with fitted models: saving, loading, and applying them to other cubes."""

@@ -1,0 +1,48 @@
+"""Saving and loading estimators and chains of them."""
+
+import os
+from typing import Any
+
+from sklearn import pipeline
+
+from gpucube.backends import check_name
+from gpucube.cluster import hdbscan, kmeans  # noqa: F401  (each makes its classes storable)
+from gpucube.decomposition import pca  # noqa: F401
+from gpucube.engine import saving
+from gpucube.engine.estimator import Estimator
+from gpucube.errors import InputError
+from gpucube.unmixing import mcr, nnls, vca  # noqa: F401
+
+
+@saving.storable
+class Pipeline(pipeline.Pipeline):
+    """scikit-learn's `Pipeline`, with a method that saves a chain of gpucube's estimators."""
+
+    save = Estimator.save
+
+
+def save(model: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Write an estimator, or any `Pipeline` of gpucube's estimators, to a file for `load`."""
+    if not hasattr(model, "get_params"):
+        raise InputError(f"save takes a model and then a path, not a {type(model).__name__} first.")
+    saving.write(model, path, overwrite)
+
+
+def load(path: str | os.PathLike[str], *, backend: str | None = None) -> Any:
+    """Read a saved model. It runs no code from the file.
+
+    `backend` replaces the one that the model, or each step of a `Pipeline`, was saved with.
+    """
+    model = saving.read(path)
+    if backend is not None:
+        check_name(backend)
+        for step in steps_of(model):
+            step.backend = backend
+    return model
+
+
+def steps_of(model: Any) -> list[Any]:
+    """The estimators of a `Pipeline`, and of those nested in it; or the model alone."""
+    if isinstance(model, pipeline.Pipeline):
+        return [step for _, part in model.steps for step in steps_of(part)]
+    return [] if model is None or (isinstance(model, str) and model == "passthrough") else [model]

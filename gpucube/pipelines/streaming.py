@@ -1,0 +1,106 @@
+"""Streams a cube through a fitted model, or through a chain of them, in one pass."""
+
+import os
+from itertools import groupby
+from typing import Any
+
+from gpucube.engine.estimator import Estimator, for_each_cube
+from gpucube.engine.opening import open_spectra
+from gpucube.engine.pixels import Spectra
+from gpucube.engine.results import LATER, Pending, deliver
+from gpucube.errors import InputError
+from gpucube.pipelines import foreign
+from gpucube.pipelines.models import load, steps_of
+
+METHODS = (
+    "predict",
+    "transform",
+    "predict_proba",
+    "predict_log_proba",
+    "decision_function",
+    "score_samples",
+    "residual",
+)
+
+
+def apply(
+    model: Any,
+    cube: Any,
+    out: Any = None,
+    *,
+    method: str | None = None,
+    overwrite: bool = False,
+    backend: str | None = None,
+    memory_limit: int | str | None = None,
+    n_jobs: int | None = None,
+) -> Any:
+    """Give each pixel a fitted model's result, tile by tile: NaN, or the label -2, for no-data.
+
+    Parameters
+    ----------
+    model : estimator, Pipeline or path of a saved one
+        gpucube's, scikit-learn's, or a chain of both. No step's whole result is stored.
+    cube : Cube, path or (..., bands) array
+        A list of them gives a list, and takes one as `out`. Dask's give a lazy array.
+    out : array or path, optional
+        An array to fill, or an ENVI or `.npy` file to stream to, which comes back as a Cube.
+    method : str, optional
+        Which of the last step's methods to call. By default `predict`, or else `transform`.
+    overwrite : bool, default False
+    backend, memory_limit, n_jobs : optional
+        By default those of the first of gpucube's estimators in the model. Without one, the CPU.
+    """
+    model = load(model) if isinstance(model, str | os.PathLike) else model
+    chain = Chain(model, method, backend, memory_limit, n_jobs)
+    return chain.apply(cube, out=out, overwrite=overwrite)
+
+
+class Chain:
+    def __init__(
+        self, model: Any, method: str | None, backend: Any, memory_limit: Any, n_jobs: Any
+    ) -> None:
+        if not (steps := steps_of(model)):
+            raise InputError("The model has no step: pass a fitted estimator or Pipeline.")
+        self.last, self.method = steps[-1], _method(steps[-1], method)
+        # scikit-learn's steps pass their tables on to each other as they are.
+        self._stages: list[Any] = []
+        for is_ours, group in groupby(steps, lambda step: isinstance(step, Estimator)):
+            together = tuple(group)
+            self._stages += together if is_ours else [together]
+        first = next((step for step in steps if isinstance(step, Estimator)), None)
+        own = (first.backend, first.memory_limit, first.n_jobs) if first else ("numpy", None, None)
+        given = backend, memory_limit, n_jobs
+        self.settings: list[Any] = [b if a is None else a for a, b in zip(given, own, strict=True)]
+
+    @for_each_cube
+    def apply(self, X: Any, *, out: Any, overwrite: bool) -> Any:
+        with open_spectra(X, *self.settings) as source:
+            work = self.pending(source)
+            result = work.result._replace(out=out)
+            return deliver(work.pixels, work.step, result, overwrite=overwrite)[0]
+
+    def pending(self, pixels: Spectra) -> Pending:
+        for stage in self._stages[:-1]:
+            work = _pending(stage, "transform", pixels)
+            pixels = work.pixels.through(work.step)
+        return _pending(self._stages[-1], self.method, pixels)
+
+
+def _pending(stage: Any, method: str, pixels: Spectra) -> Pending:
+    if isinstance(stage, tuple):
+        return foreign.pending(stage, method, pixels)
+    return getattr(stage, _method(stage, method))(pixels, out=LATER)
+
+
+def _method(model: Any, wanted: str | None) -> str:
+    offered = [name for name in METHODS if hasattr(model, name)]
+    if not offered:
+        raise InputError(
+            f"A {type(model).__name__} can neither predict nor transform: pass a fitted model "
+            "first, and then the cube."
+        )
+    if wanted not in (None, *offered):
+        raise InputError(
+            f"method must be {' or '.join(offered)} for {type(model).__name__}, not {wanted!r}."
+        )
+    return wanted or offered[0]
