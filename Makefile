@@ -3,7 +3,7 @@ PYTHON ?= python3
 # Set to cuda12 or cuda13 to run the demo on a GPU.
 CUDA ?=
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench scale
 
 DEMO := .venv-demo$(CUDA)
 
@@ -18,6 +18,9 @@ lint: .venv-test/lint-ready
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
+
+scale: .venv-bench/ready
+	for part in files workers batch; do $(<D)/bin/python -m benchmarks.scale $$part || exit; done
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.compare $(CASES)

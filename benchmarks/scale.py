@@ -108,22 +108,23 @@ def files(folder: Path, side: int, methods: list[str], rounds: int) -> Iterator[
                 whole, tenth, grown = fresh.submit(_measured, *job).result()
             ratio = whole / in_memory.setdefault(method, whole)
             asked = _MODEL_BYTES.get(method, 0) * copies * side**2
+            source = "memory" if loaded else interleave
             yield (
-                f"{method:<8} {'memory' if loaded else interleave:<7} {whole:6.2f} s  {ratio:4.2f}x "
+                f"{method:<8} {source:<7} {whole:6.2f} s  {ratio:4.2f}x "
                 f"memory's  {whole / tenth:4.1f}x a tenth's  grew {grown / 1e6:4.0f} MB, "
                 f"{asked / 1e6:.0f} of them results"
             )
 
 
 def workers(folder: Path, side: int, methods: list[str], rounds: int) -> Iterator[str]:
-    """One worker against two, with a thread each, on a 4.4 GB file; and two threads without Dask."""
+    """One worker against two, of one thread each, on a 4.4 GB file; and the same without Dask."""
     from distributed import Client
 
     path, seconds = folder / "cube.npy", {method: [] for method in methods}
     truth = write_scene(path, "bip", side, 10)
     for count in (0, 1, 2):
         cube = gpucube.open(path, chunks="auto" if count else None)
-        cluster = {"threads_per_worker": 1, "memory_limit": "8GB", "dashboard_address": None}
+        cluster = {"threads_per_worker": 1, "memory_limit": "8GB", "dashboard_address": ":0"}
         with Client(n_workers=count, host="127.0.0.1", **cluster):
             for method in methods:
                 call = partial(work, method, cube, truth, folder / "out.npy", backend="numpy")
@@ -183,8 +184,8 @@ def link(folder: Path, side: int, methods: list[str], rounds: int) -> Iterator[s
             call()
             rates[name] = size / median_seconds(call, rounds) / 1e9
         for name in filter(calls.get, methods):
-            share = rates[name] / rates["copy"]
-            yield f"{name:<8} {interleave} {rates[name]:5.1f} GB/s, {share:.0%} of {rates['copy']:.1f}"
+            rate, most = rates[name], rates["copy"]
+            yield f"{name:<8} {interleave} {rate:5.1f} GB/s, {rate / most:.0%} of {most:.1f}"
 
 
 PARTS = {part.__name__: part for part in (files, workers, batch, link)}

@@ -18,6 +18,12 @@ elif os.environ.get("GPUCUBE_TEST_NO_POOL"):  # for compute-sanitizer
 os.environ["GPUCUBE_BACKEND"] = "numpy"
 
 
+@pytest.fixture(autouse=True)
+def _threads(monkeypatch):
+    """Starting a Dask cluster sets this for the whole process."""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+
 @pytest.fixture
 def cupy():
     if support.EMULATED:

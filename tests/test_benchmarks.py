@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import compare, jobs, mcr
+from benchmarks import compare, jobs, mcr, scale
 from benchmarks.cases import CASES
 from gpucube.synthetic import scene
+from tests import support
 
 ACCURATE = {
     jobs.PCA: 1e-4,
@@ -40,3 +41,20 @@ def test_the_scene_generator_does_not_drift():
     """Figures from different commits are comparable only on the same data."""
     cube, endmembers, _ = scene(20, 9, 3)
     np.testing.assert_allclose([cube[3, 4, 5], endmembers[2, 7]], [0.6237684, 0.7862688], rtol=1e-5)
+
+
+@pytest.mark.parametrize("part", scale.PARTS)
+def test_the_benchmarks_of_scale_run(part, request, tmp_path):
+    support.need_dask()
+    if part == "link":
+        request.getfixturevalue("cupy")
+    lines = list(scale.PARTS[part](tmp_path, 12, ["nnls"], 1))
+    assert lines
+    assert all(line.startswith("nnls") for line in lines)
+
+
+@pytest.mark.parametrize("method", scale.METHODS)
+def test_each_method_has_its_work_at_scale(method, tmp_path):
+    cube, truth, _ = scene(24)
+    scale.work(method, cube, truth, tmp_path / "out.npy")
+    assert (tmp_path / "out.npy").exists() == (method != "hdbscan")

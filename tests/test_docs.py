@@ -18,8 +18,10 @@ def examples(page):
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     support.need_envi()
+    if page.name == "scale.md":
+        support.need_dask()
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names = {"__name__": "__main__"}
     for example in examples(page):
         exec(example, names)
     assert "gpucube" in names

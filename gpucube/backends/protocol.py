@@ -212,6 +212,9 @@ class Backend(Protocol):
     def load(self, pieces: list[Any], dtype: np.dtype) -> Array:
         """Join pieces (..., width) of any layout into a table; a view, if one will do."""
 
+    def in_place(self, arranged: Any, run: range, dtype: np.dtype) -> Any:
+        """A stand-in for a run's table that operations on tiles read with no copy; or None."""
+
     def store(self, table: Array, pieces: list[Any]) -> None:
         """Spread a table over pieces (..., width) of any layout. Leave it alone until `flush`."""
 

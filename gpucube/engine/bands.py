@@ -75,6 +75,7 @@ class _Signs(Mapping):
 
     label = "Looking for valid pixels"
     width = 1
+    needs_table = True
     decoding: Decoding
 
     def memory(self, backend: Backend) -> Memory:

@@ -1,4 +1,4 @@
-"""Shares out `memory_limit`: one half for tiles under way, the other for resident arrays."""
+"""Shares out `memory_limit`: up to a half for tiles under way, the rest for resident arrays."""
 
 import math
 import re
@@ -11,6 +11,7 @@ from gpucube.caching import cached
 from gpucube.errors import InputError, MemoryLimitError
 
 _TILES_IN_LIMIT = 8
+_LARGE_FACTOR = 4  # of the tiles that room is left for
 _UNCOUNTED = 4 << 20  # band-sized tables up to this size are allowed under any limit
 
 
@@ -52,7 +53,10 @@ class Budget:
                     'raise it, or give it a unit, as in "2GB".'
                 )
             size = min(size, self.limit // _TILES_IN_LIMIT)
-            n_workers = min(n_workers, max(1, self.limit // 2 // (size + need.fixed + 1)))
+            if size + need.fixed > self.limit - self._resident:
+                self.evict()
+            free = min(self.limit // 2, self.limit - self._resident)
+            n_workers = min(n_workers, max(1, free // (size + need.fixed + 1)))
         return Plan(max(1, (size >> self._halvings) // need.per_pixel), n_workers)
 
     def require(self, n_bytes: int, what: str = "bands or components") -> None:
@@ -64,12 +68,20 @@ class Budget:
             )
 
     def reserve(
-        self, owner: object, n_pixels: int, bytes_per_pixel: int, *, or_none: bool = False
+        self,
+        owner: object,
+        n_pixels: int,
+        bytes_per_pixel: int,
+        *,
+        or_none: bool = False,
+        share: float = 1,
     ) -> int:
-        """Say how many pixels may stay resident, and hold their room while `owner` lives."""
+        """Say how many pixels may stay resident, and hold their room while `owner` lives.
+
+        They take at most a `share` of what is left.
+        """
         room = 0 if self._halvings else self._room - self._resident
-        # A quarter stays free for smaller arrays derived later, which save more for each byte.
-        count = min(n_pixels, max(0, room) * 3 // 4 // bytes_per_pixel)
+        count = min(n_pixels, int(max(0, room) * share) // bytes_per_pixel)
         count = 0 if or_none and count < n_pixels else count
         self._hold(count * bytes_per_pixel)
         weakref.finalize(owner, self._hold, -count * bytes_per_pixel)
@@ -97,7 +109,10 @@ class Budget:
 
     @cached
     def _room(self) -> int:
-        return self._backend.spare_bytes() if self.limit is None else self.limit // 2
+        if self.limit is None:
+            return self._backend.spare_bytes()
+        usual_tile = self._backend.tile_bytes(self.limit * _TILES_IN_LIMIT, 0, _LARGE_FACTOR)
+        return self.limit - min(self.limit // 2, 2 * self._backend.n_workers * usual_tile)
 
     def _hold(self, n_bytes: int) -> None:
         self._resident += n_bytes

@@ -19,6 +19,7 @@ from gpucube.backends.protocol import (
     real_dtype,
     shift_dtype,
 )
+from gpucube.caching import cached
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget, Plan
 from gpucube.engine.computed import Computed
@@ -28,6 +29,8 @@ from gpucube.engine.steps import Mapping, Reduction, uploaded
 from gpucube.layout import is_table, pieces, runs
 
 Numbers = range | np.ndarray  # pixel numbers, in the order of `Cube.order`
+# Of the free room. Some is left for smaller arrays derived later, which save more for each byte.
+_SHARE, _DERIVED_SHARE = 0.75, 0.95
 
 
 class Pixels(ABC):
@@ -49,14 +52,14 @@ class Pixels(ABC):
         return self.backend.name
 
     @abstractmethod
-    def _read(self, numbers: Numbers) -> Tile: ...
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile: ...
 
-    def tile(self, numbers: Numbers) -> Tile:
+    def tile(self, numbers: Numbers, as_table: bool = True) -> Tile:
         if self._kept and isinstance(numbers, range) and numbers.stop <= len(self._kept.values):
             values, valid, _ = self._kept
             rows = slice(numbers.start, numbers.stop)
             return Tile(values[rows], None if valid is None else valid[rows], numbers.start)
-        return self._read(numbers)
+        return self._read(numbers, as_table)
 
     def plan(self, step: Memory, factor: int = 1) -> Plan:
         return self.budget.plan(self.count, self.reading, step, factor)
@@ -65,7 +68,9 @@ class Pixels(ABC):
         """Merge a step's partial results in tile order, and bring them to the host."""
         backend, ready = self.backend, uploaded(step, self.backend)
         plan = self.plan(step.memory(backend), step.tile_factor)
-        partials = self._run(step.label, lambda run: ready(backend, self.tile(run)), plan)
+        partials = self._run(
+            step.label, lambda run: ready(backend, self.tile(run, step.needs_table)), plan
+        )
         with closing(partials):
             total = next(partials)[1]
             for _, part in partials:
@@ -85,8 +90,8 @@ class Pixels(ABC):
 
         def job(run: range) -> None:
             if direct:
-                return ready(backend, self.tile(run), first[run.start : run.stop])
-            table = ready.new(backend, self.tile(run), self.real)
+                return ready(backend, self.tile(run, step.needs_table), first[run.start : run.stop])
+            table = ready.new(backend, self.tile(run, step.needs_table), self.real)
             for target in arranged:
                 backend.store(table[:, : target.shape[-1]], pieces(target, run))
                 table = table[:, target.shape[-1] :]
@@ -110,7 +115,7 @@ class Pixels(ABC):
         ready = uploaded(step, self.backend)
 
         def job(run: range) -> Array:
-            return ready.new(self.backend, self.tile(run), self.real)
+            return ready.new(self.backend, self.tile(run, step.needs_table), self.real)
 
         with closing(self._run(step.label, job, self.plan_mapping(step))) as tables:
             for run, table in tables:
@@ -133,8 +138,9 @@ class Pixels(ABC):
         owner.n_pixels = self.budget.reserve(owner, self.count, bytes_per_pixel)
         return owner
 
-    def _keep(self, label: str, plan: Plan, masked: bool) -> None:
-        count = self.budget.reserve(self, self.count, self.width * self.dtype.itemsize + 1)
+    def _keep(self, label: str, plan: Plan, masked: bool, share: float = _SHARE) -> None:
+        size = self.width * self.dtype.itemsize + masked
+        count = self.budget.reserve(self, self.count, size, share=share)
         while count and not self._kept:
             with suppress(*self.backend.shortages):
                 self._kept = self._first_pixels(count, label, plan, masked)
@@ -189,10 +195,18 @@ class Spectra(Pixels):
         self.reading = self.reading.plus(Memory(n_copies * cube.n_bands * self.dtype.itemsize))
         self.shared: dict[Any, Any] = {}  # what one method found and the next can use
 
-    def _read(self, numbers: Numbers) -> Tile:
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
         parts, flags = self.cube.read(numbers)
         valid = None if flags is None else self.backend.load(flags, np.dtype(bool)).reshape(-1)
-        return Tile(self.backend.load(parts, self.dtype), valid, int(numbers[0]))
+        values = None
+        if not (as_table or self.cube.copies_on_read) and isinstance(numbers, range):
+            values = self.backend.in_place(self._arranged, numbers, self.dtype)
+        values = self.backend.load(parts, self.dtype) if values is None else values
+        return Tile(values, valid, int(numbers[0]))
+
+    @cached
+    def _arranged(self) -> Any:
+        return self.cube.order.arrange(self.cube.stored())
 
     def _meaning(self) -> tuple[Any, Any, float | None]:
         return self.cube.scale, self.cube.offset, self.cube.nodata
@@ -235,7 +249,7 @@ class Spectra(Pixels):
     def derive(self, step: Mapping) -> "Spectra":
         """The same, but what fits stays resident."""
         derived = _Derived(self, step)
-        derived._keep(step.label, self.plan_mapping(step), masked=False)
+        derived._keep(step.label, self.plan_mapping(step), masked=False, share=_DERIVED_SHARE)
         return derived
 
     def lazy(self, step: Mapping) -> Any:
@@ -268,11 +282,13 @@ class _Derived(Spectra):
         piece = source.reading.plus(step.memory(self.backend))
         self.reading = self.reading.plus(Memory(0, piece.per_pixel * self._piece + piece.fixed))
 
-    def _read(self, numbers: Numbers) -> Tile:
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
         out = self.backend.xp.empty((len(numbers), self.width), self.dtype)
         for part in runs(len(numbers), self._piece):
             rows = slice(part.start, part.stop)
-            self._step(self.backend, self._source.tile(numbers[rows]), out[rows])
+            self._step(
+                self.backend, self._source.tile(numbers[rows], self._step.needs_table), out[rows]
+            )
         return Tile(out, None, int(numbers[0]))
 
 
@@ -283,7 +299,7 @@ class _Subset(Spectra):
         self.reading = source.reading.plus(Memory(self.width * self.dtype.itemsize + 32))
         self._keep("Sampling", self.plan(Memory()), source.cube.valid is not None)
 
-    def _read(self, numbers: Numbers) -> Tile:
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
         rows = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
         return self._source.tile(self._numbers[rows])._replace(start=int(numbers[0]))
 
@@ -293,7 +309,7 @@ class _Widened(Spectra):
         super().__init__(source.cube, source.backend, source.budget, np.float64)
         self._source, self.reading = source, source.reading.plus(Memory(8 * self.width))
 
-    def _read(self, numbers: Numbers) -> Tile:
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
         values, valid, start = self._source.tile(numbers)
         return Tile(values.astype(np.float64), valid, start)
 
@@ -304,8 +320,8 @@ class _Masked(Spectra):
         self._source, self._flags = source, flags
         self.reading = source.reading.plus(flags.reading)
 
-    def _read(self, numbers: Numbers) -> Tile:
-        values, valid, start = self._source.tile(numbers)
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
+        values, valid, start = self._source.tile(numbers, as_table)
         unflagged = self._flags.tile(numbers).values[:, 0] == 0
         return Tile(values, unflagged if valid is None else unflagged & valid, start)
 

@@ -1,6 +1,7 @@
 """Models in files: JSON and plain arrays in a zip. docs/pipelines.md describes the format."""
 
 import dataclasses
+import inspect
 import json
 import math
 import os
@@ -78,9 +79,11 @@ def _from_archive(archive: zipfile.ZipFile, path: Path) -> Any:
         with archive.open(f"{name}.npy") as member:
             return np.lib.format.read_array(member, allow_pickle=False)
 
-    def kind(name: str) -> Any:
+    def kind(name: str, parameters: Any) -> Any:
         if name not in _CLASSES:
             raise _too_new(path, f"holds a {name}")
+        if unknown := set(parameters) - set(inspect.signature(_CLASSES[name]).parameters):
+            raise _too_new(path, f"gives {name} the parameter {min(unknown)}")
         return _CLASSES[name]
 
     if not isinstance(model := _decoded(tree["model"], array, kind), BaseEstimator):
@@ -141,7 +144,7 @@ def _unsavable(value: Any, place: str) -> InputError:
     )
 
 
-def _decoded(node: Any, array: Callable[[str], np.ndarray], kind: Callable[[str], Any]) -> Any:
+def _decoded(node: Any, array: Callable[[str], np.ndarray], kind: Callable[..., Any]) -> Any:
     def each(items: dict[str, Any]) -> dict[str, Any]:
         return {name: _decoded(item, array, kind) for name, item in items.items()}
 
@@ -149,7 +152,7 @@ def _decoded(node: Any, array: Callable[[str], np.ndarray], kind: Callable[[str]
         case list():
             return [_decoded(item, array, kind) for item in node]
         case {"class": name, "parameters": parameters, "state": state}:
-            value = kind(name)(**each(parameters))
+            value = kind(name, parameters)(**each(parameters))
             if state:
                 vars(value).update(each(state))
             return value

@@ -19,6 +19,7 @@ T = TypeVar("T")
 class Step:
     label: ClassVar[str]  # for progress reports
     tile_factor: ClassVar[int] = 1  # for steps that do so little that they need larger tiles
+    needs_table: ClassVar[bool] = False  # it reads the tile's values itself, not by operations
 
     def memory(self, backend: Backend) -> Memory:
         """What the step needs besides the tile and a mapping's output."""

@@ -109,6 +109,7 @@ def _checked(labels: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class _Values(Mapping):
     label = "Applying the model"
+    needs_table = True
     tile_factor = 8  # each call checks its input, and a forest's visits every tree
     reader: Decoded
     calls: _Calls

@@ -85,6 +85,7 @@ class Spiked(Mapping):
     """1 for a pixel that leaves the mean mostly in one narrow, rare peak."""
 
     label = "Screening spikes"
+    needs_table = True
     width = 1
     decoding: Decoding
     bands: Array  # the good ones' numbers

@@ -165,6 +165,7 @@ def largest_norm(points: Pixels) -> float:
 @dataclass(frozen=True)
 class _Farthest(Reduction):
     label = "Searching for endmembers"
+    needs_table = True
     forms: Array
     divisor: Array
 
@@ -184,6 +185,7 @@ class _Farthest(Reduction):
 @dataclass(frozen=True)
 class _Neighbours(Reduction):
     label = "Averaging endmembers"
+    needs_table = True
     centres: Array
     radii: Array
 
@@ -197,6 +199,7 @@ class _Neighbours(Reduction):
 @dataclass(frozen=True)
 class _LargestSquare(Reduction):
     label = "Measuring the points"
+    needs_table = True
 
     def memory(self, backend: Backend) -> Memory:
         return Memory(24)

@@ -1,5 +1,7 @@
 """What is particular to the GPU: where arrays live, and what crosses the link."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,37 @@ def test_uploads_larger_than_the_pinned_slots(cupy, monkeypatch):
     by_line = np.ascontiguousarray(CUBE.transpose(0, 2, 1)).astype(">f4").transpose(0, 2, 1)
     with cupy.cuda.Stream(non_blocking=True):
         assert np.array_equal(model.transform(by_line), expected)
+
+
+def test_copies_run_beside_the_kernels_through_a_few_fixed_slots(emulator, monkeypatch):
+    cube, model = scene(64, 20, 3).cube, gpucube.NNLS(ENDMEMBERS, backend="cupy", n_jobs=3)
+    expected, sizes, allocate = model.transform(cube), [], emulator.cuda.alloc_pinned_memory
+    monkeypatch.setattr("gpucube.backends.cupy.link._SMALLEST_SLOT", 1)
+    monkeypatch.setattr(
+        emulator.cuda, "alloc_pinned_memory", lambda n: sizes.append(n) or allocate(n)
+    )
+    with emulator.cuda.Stream() as stream:
+        found = model.set_params(memory_limit="300kB").transform(cube)
+    copies = [entry for entry in stream._log if entry[0] in ("upload", "download")]
+    assert np.array_equal(found, expected)
+    assert stream._log.count("copy aside") == len(copies) > 5 * len(sizes)
+    assert "wait" not in stream._log
+    assert sum(sizes) < 300_000 / 8
+
+
+@pytest.mark.parametrize("left_out", range(3))
+def test_the_stand_in_notices_a_missing_wait_between_streams(emulator, left_out, monkeypatch):
+    model = gpucube.NNLS(ENDMEMBERS, backend="cupy")
+    expected, calls, wait = (
+        model.transform(CUBE),
+        itertools.count(),
+        emulator.cuda.Stream.wait_event,
+    )
+    monkeypatch.setattr(
+        emulator.cuda.Stream, "wait_event", lambda *two: next(calls) == left_out or wait(*two)
+    )
+    with pytest.raises((RuntimeError, AssertionError)):
+        assert np.array_equal(model.transform(CUBE), expected)
 
 
 def test_a_resident_transform_runs_on_the_current_stream_and_never_waits(emulator):

@@ -84,6 +84,9 @@ class CupyBackend:
     def load(self, pieces: list[Any], dtype: Any) -> Any:
         return transfer.load(pieces, dtype, self._uplink)
 
+    def in_place(self, arranged: Any, run: range, dtype: Any) -> None:
+        """The kernels read tables only."""
+
     def store(self, table: Any, pieces: list[Any]) -> None:
         transfer.store(table, pieces, self._downlink)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpucube.backends.host.centres import MISSING
 from gpucube.backends.numpy.decode import arguments, decoded, is_valid, scratch
+from gpucube.backends.numpy.lines import bring, fetch_now, located
 from gpucube.backends.numpy.products import ROWS, rows_times_panel
 from gpucube.backends.numpy.simd import (
     LANES,
@@ -25,7 +26,6 @@ from gpucube.backends.numpy.simd import (
     load,
     load_first,
     lowest_bit,
-    prefetch,
     splat,
     store,
     store_rows,
@@ -102,9 +102,9 @@ def _decode_row(
     values: Any, valid: Any, coding: Any, pixel: int, normalise: bool, block: Any, row: int
 ) -> float:
     """Return the decoded pixel's squared norm, which is NaN if it is missing."""
-    start, squares = row * block.shape[1], splat(0, block)
+    start, squares, place = row * block.shape[1], splat(0, block), located(values, pixel, coding[4])
     for band in range(0, block.shape[1], LANES):
-        x = decoded(values, pixel, band, coding)
+        x = decoded(values, place, band, coding)
         store(block, start + band, x)
         squares = fma(x, x, squares)
     square = total(squares)
@@ -131,7 +131,7 @@ def _distance(block: Any, row: int, rows: Any, cluster: int) -> float:
 def _sketch(work: Any, squares: Any, axes: Any, tolerance: float, out: Any, start: int) -> None:
     """Sketch the decoded group. The first and last columns of `axes` are 0."""
     for top in range(0, LANES, ROWS):
-        coordinates = rows_times_panel(work.block[top:], axes, 0)
+        coordinates = rows_times_panel(work.block[top:], axes, 0, 0, 0)
         for i in range(ROWS):
             square, along = squares[top + i], coordinates[i]
             store(work.sketch, (top + i) * LANES, along)
@@ -146,7 +146,7 @@ def _screen(work: Any, group: int, points: Any, centres: Any, sketched: bool) ->
     rows, table, floors, margins, tolerance = centres
     start = group * floors.size * LANES
     for top in range(0, len(rows), ROWS):
-        store_rows(work.lower, start + top * LANES, rows_times_panel(table[top:], points, 0))
+        store_rows(work.lower, start + top * LANES, rows_times_panel(table[top:], points, 0, 0, 0))
     likeliest = number = splat(0, points)
     remainders = load(points, _REMAINDER * LANES) * splat(-2, points) if sketched else number
     least = second = above = splat(np.inf, points)
@@ -216,7 +216,7 @@ def _assign(
     sums: Any,
     tallies: Any,
 ) -> None:
-    (n_pixels, n_bands), (stored, axes, ready) = values.shape, sketching
+    n_pixels, n_bands, (stored, axes, ready) = len(labels), values.shape[1], sketching
     depth, sketched = centres[1].shape[1], stored.size > 0
     n_groups = _GROUPS if ready else 1  # a group that has been decoded is decided at once
     for batch in range(0, n_pixels, n_groups * LANES):
@@ -226,6 +226,7 @@ def _assign(
             if ready:
                 store(squares, 0, load(stored, (first + _SQUARE) * LANES))
             else:
+                bring(values, first, coding[4])
                 for row in range(size):
                     squares[row] = _decode_row(
                         values, valid, coding, first + row, normalise, work.block, row
@@ -242,12 +243,13 @@ def _assign(
             visit = ((1 << size) - 1) & (-1 if distances.size else visit)
             work.masks[group, 0], work.masks[group, 1] = visit, doubtful
             while visit and ready and not distances.size:
-                for band in range(0, n_bands, 64 // values.itemsize):
-                    prefetch(values, (first + lowest_bit(visit)) * n_bands + band)
+                fetch_now(values, first + lowest_bit(visit), coding[4])
                 visit &= visit - 1
 
         for group, first in enumerate(starts):
             visit = work.masks[group, 0]
+            if visit and ready:
+                bring(values, first, coding[4])
             while visit:
                 lane = lowest_bit(visit)
                 visit &= visit - 1
@@ -279,7 +281,8 @@ def _assign(
 def _distances(
     values: Any, valid: Any, coding: Any, rows: Any, normalise: bool, block: Any, out: Any
 ) -> None:
-    for pixel in range(len(values)):
+    for pixel in range(len(out)):
+        bring(values, pixel, coding[4])
         missing = np.isnan(_decode_row(values, valid, coding, pixel, normalise, block, 0))
         for cluster in range(len(rows)):
             out[pixel, cluster] = np.nan if missing else _distance(block, 0, rows, cluster)

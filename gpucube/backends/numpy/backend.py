@@ -14,6 +14,7 @@ from gpucube.backends.numpy import (
     extremes,
     host_memory,
     labelled,
+    lines,
     moments,
     neighbours,
     nnls,
@@ -101,6 +102,7 @@ class NumpyBackend:
         deque(self.run(job, runs, 1 if in_a_tile else len(runs)), maxlen=0)
 
     load = staticmethod(transfer.load)
+    in_place = staticmethod(lines.in_place)
     store = staticmethod(transfer.store)
     census = staticmethod(moments.census)
     moments_memory = staticmethod(moments.memory)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpucube.backends.numpy.lines import bring, located, rows_and_source
 from gpucube.backends.numpy.simd import (
     LANES,
     bits,
@@ -19,27 +20,22 @@ from gpucube.backends.numpy.simd import (
     store,
     where,
 )
-from gpucube.backends.numpy.transfer import read_only
+from gpucube.backends.numpy.transfer import aligned, read_only
 from gpucube.backends.protocol import Decoding, Tile
 
 _ALL_VALID = read_only(np.empty(0, bool))
-_PREFETCH_BYTES = 8192
 
 
 def arguments(tile: Tile, decoding: Decoding, in_order: bool = True) -> tuple[Any, Any, Any]:
     """Return `values, valid, coding`, as the compiled loops take them."""
     valid = _ALL_VALID if tile.valid is None else read_only(tile.valid)
-    ahead = _PREFETCH_BYTES // tile.values.itemsize if in_order else 0
-    coding = (decoding.shift, decoding.gain, decoding.offset, decoding.nodata, ahead)
-    return read_only(tile.values), valid, coding
+    values, source = rows_and_source(tile.values, in_order=in_order)
+    return values, valid, (decoding.shift, decoding.gain, decoding.offset, decoding.nodata, source)
 
 
 def scratch(n_rows: int, n_bands: int, dtype: np.dtype) -> np.ndarray:
     """Make zeroed rows of whole vectors, none of which straddles two cache lines."""
-    pitch = -(-n_bands // LANES) * LANES
-    memory = np.zeros(n_rows * pitch + LANES, dtype)
-    skip = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
-    return memory[skip : skip + n_rows * pitch].reshape(n_rows, pitch)
+    return aligned((n_rows, -(-n_bands // LANES) * LANES), dtype)
 
 
 @inlined
@@ -55,12 +51,18 @@ def _load_bands(array: Any, row_start: int, band: int, n_bands: int) -> Any:
 
 
 @inlined
-def shifted(values: Any, pixel: int, band: int, coding: Any) -> Any:
+def next_pixel(values: Any, pixel: int, coding: Any) -> Any:
+    """Where to read a pixel. Loops must ask for every one, in turn."""
+    bring(values, pixel, coding[4])
+    return located(values, pixel, coding[4])
+
+
+@inlined
+def shifted(values: Any, place: Any, band: int, coding: Any) -> Any:
     """Read a vector of bands less their shift, with NaN for the no-data value."""
-    shift, gain, _, nodata, ahead = coding
-    n_bands = values.shape[1]
-    prefetch(values, pixel * n_bands + band + ahead)
-    stored = convert(_load_bands(values, pixel * n_bands, band, n_bands), shift)
+    (shift, gain, _, nodata, _), (start, ahead, step), n_bands = coding, place, values.shape[1]
+    prefetch(values, ahead + band * step)
+    stored = convert(_load_bands(values, start, band, n_bands), shift)
     difference = stored - _load_bands(shift, 0, band, n_bands)
     return convert(where(stored == splat(nodata, shift), splat(np.nan, shift), difference), gain)
 
@@ -80,8 +82,8 @@ def scaled(difference: Any, band: int, coding: Any) -> Any:
 
 
 @inlined
-def decoded(values: Any, pixel: int, band: int, coding: Any) -> Any:
-    return scaled(shifted(values, pixel, band, coding), band, coding)
+def decoded(values: Any, place: Any, band: int, coding: Any) -> Any:
+    return scaled(shifted(values, place, band, coding), band, coding)
 
 
 def decode(tile: Tile, decoding: Decoding, bands: np.ndarray, out: np.ndarray) -> None:
@@ -92,8 +94,9 @@ def decode(tile: Tile, decoding: Decoding, bands: np.ndarray, out: np.ndarray) -
 def _decode(values: Any, valid: Any, coding: Any, bands: Any, row: Any, out: Any) -> None:
     for pixel in range(len(out)):
         faults = zero = splat(0, row)
+        place = next_pixel(values, pixel, coding)
         for band in range(0, row.size, LANES):
-            vector = decoded(values, pixel, band, coding)
+            vector = decoded(values, place, band, coding)
             store(row, band, vector)
             faults = fma(vector, zero, faults)  # NaN, unless all are finite
         present = is_valid(valid, pixel) and not bits(faults != zero)

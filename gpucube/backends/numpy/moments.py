@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.backends.numpy.decode import arguments, in_use, is_valid, scaled, scratch, shifted
+from gpucube.backends.numpy.decode import (
+    arguments,
+    in_use,
+    is_valid,
+    next_pixel,
+    scaled,
+    scratch,
+    shifted,
+)
+from gpucube.backends.numpy.lines import n_pixels_of
 from gpucube.backends.numpy.products import add_square
 from gpucube.backends.numpy.simd import (
     LANES,
@@ -55,14 +64,14 @@ def _sums(
 
 @inlined
 def _add_row(
-    values: Any, pixel: int, coding: Any, fill: Any, block: Any, row: int, present: Any
+    values: Any, place: Any, coding: Any, fill: Any, block: Any, row: int, present: Any
 ) -> tuple[bool, bool]:
     """Decode a pixel into the block and count its values. Say if it is whole, and if filled."""
     zero, one = splat(0, block), splat(1, block)
     distance = zero  # from the fill; NaN if a value is absent
     for panel in range(len(block)):
         band = panel * LANES
-        difference = shifted(values, pixel, band, coding)
+        difference = shifted(values, place, band, coding)
         store(present, band, load(present, band) + where(difference * zero == zero, one, zero))
         gap = fma(difference, zero, where(difference == load(fill, band), zero, one))
         distance = distance + in_use(gap, band, coding)
@@ -82,13 +91,14 @@ def _add_chunks(
     sums: Any,
     products: Any,
 ) -> None:
-    (n_pixels, n_bands), (n_panels, panel_size) = values.shape, block.shape
+    n_pixels, n_bands, (n_panels, panel_size) = n_pixels_of(coding[4]), values.shape[1], block.shape
     chunk, pitch = panel_size // LANES - 1, present.size
     for first in range(0, n_pixels, chunk):
         size, n_rows, n_filled = min(chunk, n_pixels - first), 0, 0
         for pixel in range(first, first + size):
+            place = next_pixel(values, pixel, coding)
             if is_valid(valid, pixel):
-                whole, filled = _add_row(values, pixel, coding, fill, block, n_rows, present)
+                whole, filled = _add_row(values, place, coding, fill, block, n_rows, present)
                 n_rows += whole and not filled
                 n_filled += whole and filled
         for down in range(n_panels if products.size else 0):

@@ -56,7 +56,7 @@ def _multiply(
 
     `left` is (address, step between rows, step along the depth); `right` is (address, step).
     `in_pairs` takes two neighbouring values of `left` at each step, for the even and odd lanes.
-    `ahead` is (address, step) too: for each value of `left`, a step more is fetched from there.
+    `ahead` is (address, step) too: for each step along the depth, one more is fetched from there.
     """
     (factors, row_step, depth_step), (panel, panel_step), vector = left, right, Vector(dtype)
     zeros = context.get_constant_null(vector)
@@ -67,10 +67,11 @@ def _multiply(
         with cgutils.for_range(builder, depth) as loop:
             address = builder.gep(panel, [builder.mul(loop.index, panel_step)])
             across = builder.load(builder.bitcast(address, zeros.type.as_pointer()), align=1)
-            if ahead is not None:
+            if ahead is not None:  # spread over all the loops
                 done = builder.mul(loop.index, intp_t(len(rows)))
                 done = builder.add(done, builder.mul(depth, intp_t(int(rows[0]))))
-                fetch(builder, builder.gep(ahead[0], [builder.mul(done, ahead[1])]))
+                steps = builder.udiv(done, intp_t(n_rows))
+                fetch(builder, builder.gep(ahead[0], [builder.mul(steps, ahead[1])]))
             for start, slot in zip(starts, sums, strict=True):
                 at = builder.gep(start, [builder.mul(loop.index, depth_step)])
                 factor = (
@@ -111,7 +112,9 @@ def add_square(
 
 
 def _rows_times(in_pairs: bool) -> Any:
-    def definition(typing: Any, block: Any, weights: Any, column: Any) -> Any:
+    def definition(
+        typing: Any, block: Any, weights: Any, column: Any, ahead: Any, step: Any
+    ) -> Any:
         result = types.containers.UniTuple(Vector(block.dtype), ROWS)
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -122,18 +125,18 @@ def _rows_times(in_pairs: bool) -> Any:
             depth, pitch = cgutils.unpack_tuple(builder, b.shape)
             left = a.data, builder.extract_value(a.shape, 1), intp_t(1 + in_pairs)
             right = builder.gep(b.data, [args[2]]), pitch
-            ahead = builder.gep(a.data, [builder.mul(left[1], intp_t(2 * ROWS))]), left[2]
-            operands = depth, left, right, in_pairs, ahead
+            operands = depth, left, right, in_pairs, (builder.gep(a.data, [args[3]]), args[4])
             rows = _multiply(context, builder, block.dtype, ROWS, *operands)
             sums = [add_pairs(builder, row) if in_pairs else row for row in rows]
             return context.make_tuple(builder, result, sums)
 
-        return result(block, weights, types.intp), generate
+        return result(block, weights, types.intp, types.intp, types.intp), generate
 
     return intrinsic(definition)
 
 
-# The vectors of `block[:ROWS] @ weights[:, column : column + 16]`.
+# The vectors of `block[:ROWS] @ weights[:, column : column + 16]`. At each step along the depth, it
+# fetches one `step` more from `ahead` in the block.
 rows_times_panel = _rows_times(in_pairs=False)
 # The same in half the steps, for up to 8 columns of weights that are `paired`.
 rows_times_pairs = _rows_times(in_pairs=True)
@@ -155,12 +158,13 @@ def add_columns(
     start: Any,
     depth: Any,
     ahead: Any,
+    step: Any,
     out: Any,
     at: Any,
 ) -> Any:
     """Add `left[:depth, column : column + 4].T @ B` to the float64 `out`, from `at`.
 
-    B is the (depth, 16) panel of `right` from `start`. As much is fetched from `ahead`.
+    B is the (depth, 16) panel of `right` from `start`. It fetches `depth` steps from `ahead`.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -168,10 +172,10 @@ def add_columns(
             table = context.make_array(signature.args[index])(context, builder, args[index])
             return builder.gep(table.data, [offset]), builder.extract_value(table.shape, 1)
 
-        (first, pitch), wanted = place(0, args[1]), (place(2, args[5])[0], intp_t(LANES // COLUMNS))
+        (first, pitch), wanted = place(0, args[1]), (place(2, args[5])[0], args[6])
         operands = args[4], (first, intp_t(1), pitch), place(2, args[3]), False, wanted
         rows = _multiply(context, builder, left.dtype, COLUMNS, *operands)
-        _add_rows(context, builder, rows, out, args[6], args[7], place(6, args[7])[1])
+        _add_rows(context, builder, rows, out, args[7], args[8], place(7, args[8])[1])
 
     index = types.intp
-    return types.void(left, index, right, index, index, index, out, index), generate
+    return types.void(left, index, right, index, index, index, index, out, index), generate

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpucube.backends.numpy.decode import scratch
+from gpucube.backends.numpy.lines import bring, fetch_plan, row_of, rows_and_source
 from gpucube.backends.numpy.products import COLUMNS, add_columns
 from gpucube.backends.numpy.simd import (
     LANES,
@@ -34,7 +35,8 @@ _AT_ONCE = 4
 def residual_sums(
     tile: Tile, decoding: Decoding, amounts: np.ndarray, scales: np.ndarray, spectra: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    (n_spectra,), real, used, values = scales.shape, scales.dtype, decoding.gain != 0, tile.values
+    (n_spectra,), real, used = scales.shape, scales.dtype, decoding.gain != 0
+    values, source = rows_and_source(tile.values, _STRIP)
     shift, gain, offset = (
         padded(a, a.dtype) for a in (decoding.shift, decoding.gain, decoding.offset)
     )
@@ -47,7 +49,7 @@ def residual_sums(
     spectra = np.empty((0, len(gain)), real) if spectra is None else -spectra
     model = read_only(amounts), padded(scales, real), spectra
     _add_strips(
-        read_only(values), read_only(stored), (shift, gain, offset), *model, *work, sums, squares
+        values, read_only(stored), source, (shift, gain, offset), *model, *work, sums, squares
     )
     products = np.where(used, sums[:n_spectra, : len(used)], 0) * factors
     gram = sums[:n_spectra, len(gain) : len(gain) + n_spectra]
@@ -62,6 +64,7 @@ def memory(n_spectra: int, n_bands: int) -> Memory:
 def _add_strips(
     values: Any,
     stored: Any,  # the values, if they need no decoding
+    source: Any,
     coding: Any,
     amounts: Any,
     scales: Any,
@@ -72,7 +75,7 @@ def _add_strips(
     sums: Any,
     squares: Any,
 ) -> None:
-    (n_pixels, n_bands), n_spectra = values.shape, amounts.shape[1]
+    (n_pixels, n_spectra), n_bands = amounts.shape, values.shape[1]
     pitch, width = spectra.shape[1], strip.shape[1]
     for first in range(0, n_pixels, _STRIP):
         size = 0
@@ -80,27 +83,28 @@ def _add_strips(
             for k in range(0, width, LANES):
                 some = load_first(amounts, pixel * n_spectra + k, n_spectra - k)
                 store(strip, size * width + k, some * load(scales, k))
-            starts[size] = pixel * n_bands
+            bring(values, pixel, source)
+            starts[size] = row_of(pixel, source) * n_bands
             size += not np.isnan(element(amounts, pixel * n_spectra))
         for band in range(0, pitch + width, LANES):
-            ahead = (first + _STRIP) * n_bands + band * _STRIP
+            ahead, step = fetch_plan(values, first + _STRIP, _STRIP, band, source)
             if len(stored) and size == _STRIP and band + LANES <= n_bands:
                 for k in range(0, n_spectra, COLUMNS):
                     at = k * sums.shape[1] + band
-                    add_columns(strip, k, stored, starts[0] + band, size, ahead, sums, at)
+                    add_columns(strip, k, stored, starts[0] + band, size, ahead, step, sums, at)
                 continue
             if band < pitch:
                 job = values, coding, spectra, starts, strip, size, band, panel
                 if band + LANES <= n_bands:  # two calls, so that each is compiled for its case
-                    some = _residuals(job, ahead, True)
+                    some = _residuals(job, ahead, step, True)
                 else:
-                    some = _residuals(job, ahead, False)
+                    some = _residuals(job, ahead, step, False)
                 store(squares, band, load(squares, band) + convert(some, squares))
             else:
                 for row in range(size):
                     store(panel, row * LANES, load(strip, row * width + band - pitch))
             for k in range(0, n_spectra, COLUMNS):
-                add_columns(strip, k, panel, 0, size, 0, sums, k * sums.shape[1] + band)
+                add_columns(strip, k, panel, 0, size, 0, 0, sums, k * sums.shape[1] + band)
 
 
 @inlined
@@ -112,13 +116,13 @@ def _left(values: Any, at: int, coding: Any, band: int, model: Any, is_whole: bo
 
 
 @inlined
-def _residuals(job: Any, ahead: int, is_whole: bool) -> Any:
+def _residuals(job: Any, ahead: int, step: int, is_whole: bool) -> Any:
     """Fill the panel and return its sum of squares. Fetch a part of the next strip meanwhile."""
     values, coding, spectra, starts, strip, size, band, panel = job
     (n_spectra, pitch), width, squares = spectra.shape, strip.shape[1], splat(0, panel)
     for row in range(0, size, _AT_ONCE):
         for i in range(_AT_ONCE):
-            prefetch(values, ahead + (row + i) * LANES)
+            prefetch(values, ahead + (row + i) * step)
         a = b = c = d = load(coding[2], band)
         for k in range(n_spectra):
             spectrum, at = load(spectra, k * pitch + band), row * width + k

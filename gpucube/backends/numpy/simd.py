@@ -7,6 +7,7 @@ Offsets count elements from an array's first, and nothing checks bounds.
 
 import operator
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numba
@@ -51,7 +52,8 @@ _MASK = Vector(types.boolean)
 
 
 def _constant(values: Any) -> Any:
-    return ir.Constant(ir.VectorType(_I32, LANES), list(values))
+    values = list(values)
+    return ir.Constant(ir.VectorType(_I32, len(values)), values)
 
 
 def broadcast(builder: Any, scalar: Any) -> Any:
@@ -323,23 +325,17 @@ smallest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
-def _transposed(builder: Any, rows: list[Any], group: int) -> list[Any]:
-    """Shuffles are cheap inside 128 bits, which hold a `group` of lanes, and of whole groups."""
-    half, lanes = group // 2, range(LANES)
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Transpose the squares that lie side by side in the rows, by perfect shuffles."""
+    size, width, half = len(rows), rows[0].type.count, len(rows) // 2
     zips = [
-        _constant(i - i % group + h + i % group // 2 + LANES * (i % 2) for i in lanes)
+        _constant(i - i % size + h + i % size // 2 + width * (i % 2) for i in range(width))
         for h in (0, half)
     ]
-    for _ in range(group.bit_length() - 1):  # perfect shuffles transpose each small square
-        pairs = [(rows[i], rows[i + half]) for i in lanes if i % group < half]
-        rows = [builder.shuffle_vector(a, b, order) for a, b in pairs for order in zips]
-    while group < LANES:  # then the squares change places
-        swaps = [
-            _constant((i & ~group) + h + LANES * bool(i & group) for i in lanes) for h in (0, group)
+    for _ in range(size.bit_length() - 1):
+        rows = [
+            builder.shuffle_vector(*rows[i::half], order) for i in range(half) for order in zips
         ]
-        pairs = [(rows[i & ~group], rows[i | group]) for i in lanes]
-        rows = [builder.shuffle_vector(*pairs[i], swaps[bool(i & group)]) for i in lanes]
-        group *= 2
     return rows
 
 
@@ -347,18 +343,29 @@ def _transposed(builder: Any, rows: list[Any], group: int) -> list[Any]:
 def transpose(
     typing: Any, source: Any, start: Any, pitch: Any, target: Any, at: Any, target_pitch: Any
 ) -> Any:
-    """Copy a 16 x 16 square, rows to columns."""
+    """Copy a 16 x 16 square, rows to columns.
+
+    Shuffles are cheap only inside 128 bits. So it goes by small squares of that width, two of them
+    side by side, which also fit in the registers.
+    """
+    size = 128 // source.dtype.bitwidth
+    height = min(2 * size, LANES)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def row(array_type: Any, square: Any, index: int) -> Any:
+        def part(array_type: Any, square: Any, row: int, column: int, count: int) -> Any:
             array, first, step = square
-            offset = builder.add(first, builder.mul(step, step.type(index)))
-            return vector_address(context, builder, array_type, array, offset)
+            offset = builder.add(builder.mul(step, step.type(row)), step.type(column))
+            address = address_of(context, builder, array_type, array, builder.add(first, offset))
+            return builder.bitcast(address, ir.VectorType(address.type.pointee, count).as_pointer())
 
-        rows = [builder.load(row(source, args[:3], i), align=1) for i in range(LANES)]
-        rows = _transposed(builder, rows, 128 // source.dtype.bitwidth)
-        for i, values in enumerate(rows):
-            builder.store(values, row(target, args[3:], i), align=1)
+        for top, left in product(range(0, LANES, height), range(0, LANES, size)):
+            places = (part(source, args[:3], top + i, left, size) for i in range(height))
+            rows = [builder.load(place, align=1) for place in places]
+            if height > size:
+                both = _constant(range(height))
+                rows = [builder.shuffle_vector(*rows[i::size], both) for i in range(size)]
+            for i, values in enumerate(_transposed(builder, rows)):
+                builder.store(values, part(target, args[3:], left + i, top, height), align=1)
 
     index = types.intp
     return types.void(source, index, index, target, index, index), generate

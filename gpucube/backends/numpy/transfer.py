@@ -29,6 +29,14 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    """Make zeros that start on a cache line."""
+    size = shape[0] * shape[1]
+    memory = np.zeros(size + 64 // dtype.itemsize, dtype)
+    skip = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
+    return memory[skip : skip + size].reshape(shape)
+
+
 def _copy(piece: np.ndarray, rows: np.ndarray) -> None:
     size = piece.itemsize
     band_major = piece.strides[-2] == size and piece.shape[-2] >= LANES and piece.ndim <= 3

@@ -24,6 +24,7 @@ from gpucube.engine.steps import Mapping, Reduction, rebuilt
 from gpucube.layout import runs
 
 _MERGED_AT_ONCE = 16
+_SHARE = 0.75  # of the workers' room, since blocks do not spread evenly
 _RESULTS_AHEAD = 4  # blocks for each thread, while results stream to the client
 
 
@@ -150,7 +151,7 @@ class Blocks(Spectra):
         notes.resume = partial(tasks.resume_notes, n_pixels)
         return notes
 
-    def _read(self, numbers: Numbers) -> Tile:
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
         owners, within = self._order.locate(np.asarray(numbers))
         by_block = np.argsort(owners, kind="stable")
         wanted, firsts = np.unique(owners[by_block], return_index=True)
@@ -172,7 +173,7 @@ class Blocks(Spectra):
     def _persist(self, values: Any) -> None:
         """Keep all the blocks or none. Dask recomputes the rest, or spills what it has to."""
         size = self.width * self.dtype.itemsize
-        if self.budget.reserve(self, self.count, size, or_none=True):
+        if self.budget.reserve(self, self.count, size, or_none=True, share=_SHARE):
             self._values, self._is_kept = values.persist(), True
 
     def _spread(self, image: np.ndarray) -> Any:

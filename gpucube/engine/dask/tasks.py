@@ -61,8 +61,8 @@ def resume_notes(n_pixels: int, pixels: Spectra, part: Any) -> Notes:
 
 
 class _Block(Spectra):
-    def tile(self, numbers: Numbers) -> Tile:
-        tile = super().tile(numbers)
+    def tile(self, numbers: Numbers, as_table: bool = True) -> Tile:
+        tile = super().tile(numbers, as_table)
         return tile._replace(start=tile.start + self.first)
 
 
