@@ -294,6 +294,8 @@ def _bands_last(array: Any, band_axis: int) -> Any:
     if not -len(axes) <= band_axis < len(axes):
         raise InputError(f"An array of shape {array.shape} has no axis {band_axis} for the bands.")
     axes.append(axes.pop(band_axis))
+    if is_dask(array) and axes == sorted(axes):
+        return array  # so that a persisted one is still known as such
     return LazyView(array, axes) if chunked else array.transpose(axes)
 
 

@@ -1,6 +1,6 @@
 """Finds where new pixels would join a fitted HDBSCAN tree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,14 @@ class Fitted(Portable):
     min_samples: int
     rounding: tuple[float, float]  # a query q is known to within sqrt(a |q|² + b)
     is_noise: np.ndarray | None  # to fill noise
+    built: list["Index"] = field(default_factory=list)  # a worker's blocks share one
 
     def on(self, backend: Backend) -> "Index":
+        if not (own := [index for index in self.built if backend.owns(index.tree.leaves)]):
+            self.built.extend(own := [self._index(backend)])
+        return own[0]
+
+    def _index(self, backend: Backend) -> "Index":
         xp, members = backend.xp, None
         points, cores = xp.asarray(self.points), xp.asarray(self.cores)
         if self.is_noise is not None:

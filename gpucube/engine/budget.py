@@ -39,11 +39,16 @@ class Budget:
         self._backend, self.limit = backend, limit
         self._resident = self._halvings = 0
         self._keepers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._holds: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._is_short = False
 
-    def plan(self, n_pixels: int, reading: Memory, step: Memory, factor: int = 1) -> Plan:
+    def plan(
+        self, n_pixels: int, reading: Memory, step: Memory, factor: int = 1, most: int = 0
+    ) -> Plan:
         """Size the tiles. Their size changes rounding, so it follows neither threads nor luck."""
         need = reading.plus(step)
         size = self._backend.tile_bytes(n_pixels * need.per_pixel, step.fixed, factor)
+        size = min(size, most or size)
         n_workers = 2 * self._backend.n_workers  # one waits while one runs
         if self.limit is not None:
             self.require(step.fixed)
@@ -53,7 +58,7 @@ class Budget:
                     'raise it, or give it a unit, as in "2GB".'
                 )
             size = min(size, self.limit // _TILES_IN_LIMIT)
-            if size + need.fixed > self.limit - self._resident:
+            if self._resident and size + need.fixed > max(_UNCOUNTED, self.limit - self._resident):
                 self.evict()
             free = min(self.limit // 2, self.limit - self._resident)
             n_workers = min(n_workers, max(1, free // (size + need.fixed + 1)))
@@ -80,16 +85,19 @@ class Budget:
 
         They take at most a `share` of what is left.
         """
-        room = 0 if self._halvings else self._room - self._resident
+        room = 0 if self._is_short else self._room - self._resident
         count = min(n_pixels, int(max(0, room) * share) // bytes_per_pixel)
         count = 0 if or_none and count < n_pixels else count
         self._hold(count * bytes_per_pixel)
-        weakref.finalize(owner, self._hold, -count * bytes_per_pixel)
+        self._holds[owner] = weakref.finalize(owner, self._hold, -count * bytes_per_pixel)
         return count
 
     def halve_tiles(self) -> None:
         """The device has less than it seemed to have, so nothing more becomes resident either."""
-        self._halvings += 1
+        self._halvings, self._is_short = self._halvings + 1, True
+
+    def restore_tiles(self) -> None:
+        self._halvings = 0
 
     def may_evict(self, keeper: Any) -> None:
         self._keepers.add(keeper)
@@ -100,6 +108,8 @@ class Budget:
         self._keepers.clear()
         for keeper in keepers:
             keeper.forget()
+            self._holds[keeper]()
+            self.restore_tiles()
         return bool(keepers)
 
     def capacity(self, bytes_per_pixel: int) -> int:

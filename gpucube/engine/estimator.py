@@ -58,12 +58,13 @@ class Estimator(BaseEstimator):
     def _open(self, X: Any) -> AbstractContextManager[Spectra]:
         return open_spectra(X, self.backend, self.memory_limit, self.n_jobs)
 
-    def _record(self, pixels: Spectra, good_bands: np.ndarray) -> None:
+    def _record(self, pixels: Spectra, good_bands: np.ndarray, cube: Cube | None = None) -> None:
+        cube = pixels.cube if cube is None else cube
         self.backend_ = pixels.backend_name
         self.n_features_in_ = len(good_bands)
         self.good_bands_ = good_bands.copy()
-        self.wavelengths_ = pixels.cube.wavelengths
-        self.wavelength_units_ = pixels.cube.wavelength_units
+        self.wavelengths_ = cube.wavelengths
+        self.wavelength_units_ = cube.wavelength_units
 
     def _axis(self) -> dict[str, Any]:
         """The ENVI entries that describe the fitted bands."""

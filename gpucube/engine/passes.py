@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
 from gpucube.backends.protocol import Backend
 from gpucube.engine.budget import Budget, Plan
@@ -12,6 +12,8 @@ from gpucube.layout import runs
 _WORTH_HALVING = 4096  # pixels: smaller tiles cost more than losing the resident arrays
 _FEWEST = 32
 
+T = TypeVar("T")
+
 
 def run_pass(
     backend: Backend,
@@ -20,8 +22,12 @@ def run_pass(
     job: Callable[[range], Any],
     plan: Plan,
     count: int,
+    is_optional: bool = False,
 ) -> Generator[tuple[range, Any], None, None]:
-    """Yield each tile's pixels and result, in order. A job that fails must change no state."""
+    """Yield each tile's pixels and result, in order. A job that fails must change no state.
+
+    A pass that `is_optional` fails rather than go on with small tiles.
+    """
     size, done = plan.tile_pixels, 0
     report(label, 0, count)
     while done < count:
@@ -31,8 +37,14 @@ def run_pass(
                 try:
                     result = next(results)
                 except backend.shortages:
-                    if not (size := _smaller(budget, len(run))):
+                    is_small = len(run) <= _WORTH_HALVING
+                    if is_small and not is_optional and budget.evict():
+                        size = plan.tile_pixels
+                    elif (is_small and is_optional) or len(run) <= _FEWEST:
                         raise
+                    else:
+                        budget.halve_tiles()
+                        size = len(run) // 2
                     backend.free_buffers()
                     break
                 report(label, done := run.stop, count)
@@ -40,9 +52,11 @@ def run_pass(
     backend.flush()
 
 
-def _smaller(budget: Budget, size: int) -> int:
-    """Make room, and return the size to try next; or 0 if nothing is left to give up."""
-    if size <= _WORTH_HALVING and budget.evict():
-        return size
-    budget.halve_tiles()
-    return size // 2 if size > _FEWEST else 0
+def with_room(backend: Backend, budget: Budget, call: Callable[[], T]) -> T:
+    """Make a small call between passes, and give up the resident tables if it needs their room."""
+    try:
+        return call()
+    except backend.shortages:
+        backend.free_buffers()
+        budget.evict()
+    return call()

@@ -23,7 +23,7 @@ from gpucube.caching import cached
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget, Plan
 from gpucube.engine.computed import Computed
-from gpucube.engine.passes import run_pass
+from gpucube.engine.passes import run_pass, with_room
 from gpucube.engine.state import Notes, PerPixel
 from gpucube.engine.steps import Mapping, Reduction, uploaded
 from gpucube.layout import is_table, pieces, runs
@@ -31,12 +31,15 @@ from gpucube.layout import is_table, pieces, runs
 Numbers = range | np.ndarray  # pixel numbers, in the order of `Cube.order`
 # Of the free room. Some is left for smaller arrays derived later, which save more for each byte.
 _SHARE, _DERIVED_SHARE = 0.75, 0.95
+# Three copies of a tile that the link's slots hold twice, so the next can cross during its kernels.
+_TRAVELLING_BYTES = 384 << 20
 
 
 class Pixels(ABC):
     """A (pixels, width) table that belongs to a cube, for the length of one call."""
 
     first = 0  # the number that steps see for its first pixel: on a cluster, it is one block
+    _travels = False  # whether its values cross the link to a GPU
 
     def __init__(
         self, cube: Cube, backend: Backend, budget: Budget, width: int, dtype: np.dtype
@@ -62,11 +65,12 @@ class Pixels(ABC):
         return self._read(numbers, as_table)
 
     def plan(self, step: Memory, factor: int = 1) -> Plan:
-        return self.budget.plan(self.count, self.reading, step, factor)
+        most = _TRAVELLING_BYTES if self._travels else 0
+        return self.budget.plan(self.count, self.reading, step, factor, most)
 
     def reduce(self, step: Reduction) -> list[np.ndarray]:
         """Merge a step's partial results in tile order, and bring them to the host."""
-        backend, ready = self.backend, uploaded(step, self.backend)
+        backend, ready = self.backend, self._ready(step)
         plan = self.plan(step.memory(backend), step.tile_factor)
         partials = self._run(
             step.label, lambda run: ready(backend, self.tile(run, step.needs_table)), plan
@@ -82,7 +86,7 @@ class Pixels(ABC):
         self._map(step, [self.cube.order.arrange(target) for target in targets])
 
     def _map(self, step: Mapping, arranged: list[Any]) -> None:
-        backend, ready, first = self.backend, uploaded(step, self.backend), arranged[0]
+        backend, ready, first = self.backend, self._ready(step), arranged[0]
         direct = (
             len(arranged) == 1 and backend.owns(first) and first.dtype == step.out_dtype(self.real)
         )
@@ -96,12 +100,13 @@ class Pixels(ABC):
                 backend.store(table[:, : target.shape[-1]], pieces(target, run))
                 table = table[:, target.shape[-1] :]
 
-        self._run_all(step.label, job, self.plan_mapping(step))
+        deque(self._run(step.label, job, self.plan_mapping(step)), 0)
 
     def apply(self, step: Mapping, numbers: np.ndarray) -> np.ndarray:
         """A mapping's result for a few pixels, on the host."""
-        return to_host(
-            uploaded(step, self.backend).new(self.backend, self.tile(numbers), self.real)
+        ready = self._ready(step)
+        return self._with_room(
+            lambda: to_host(ready.new(self.backend, self.tile(numbers), self.real))
         )
 
     def collect(self, step: Mapping) -> np.ndarray:
@@ -112,7 +117,7 @@ class Pixels(ABC):
 
     def each(self, step: Mapping) -> Generator[tuple[slice, Array], None, None]:
         """Yield the rows of each tile in turn, with a mapping's result for them."""
-        ready = uploaded(step, self.backend)
+        ready = self._ready(step)
 
         def job(run: range) -> Array:
             return ready.new(self.backend, self.tile(run, step.needs_table), self.real)
@@ -138,13 +143,20 @@ class Pixels(ABC):
         owner.n_pixels = self.budget.reserve(owner, self.count, bytes_per_pixel)
         return owner
 
+    def _with_room(self, call: Callable[[], Any]) -> Any:
+        return with_room(self.backend, self.budget, call)
+
+    def _ready(self, step: Any) -> Any:
+        return self._with_room(partial(uploaded, step, self.backend))
+
     def _keep(self, label: str, plan: Plan, masked: bool, share: float = _SHARE) -> None:
         size = self.width * self.dtype.itemsize + masked
         count = self.budget.reserve(self, self.count, size, share=share)
-        while count and not self._kept:
+        while count:
             with suppress(*self.backend.shortages):
                 self._kept = self._first_pixels(count, label, plan, masked)
-                self.budget.may_evict(self)
+                return self.budget.may_evict(self)
+            self.budget.restore_tiles()
             count //= 2
 
     def _first_pixels(self, count: int, label: str, plan: Plan, masked: bool) -> Tile:
@@ -157,17 +169,14 @@ class Pixels(ABC):
             if valid is not None:
                 valid[run.start : run.stop] = tile.valid
 
-        self._run_all(label, job, plan, count)
+        deque(run_pass(self.backend, self.budget, label, job, plan, count, is_optional=True), 0)
         return Tile(values, valid, 0)
 
     def forget(self) -> None:
         self._kept = None
 
-    def _run(self, label: str, job: Callable[[range], Any], plan: Plan, count: int = 0) -> Any:
-        return run_pass(self.backend, self.budget, label, job, plan, count or self.count)
-
-    def _run_all(self, label: str, job: Callable[[range], Any], plan: Plan, count: int = 0) -> None:
-        deque(self._run(label, job, plan, count), maxlen=0)
+    def _run(self, label: str, job: Callable[[range], Any], plan: Plan) -> Any:
+        return run_pass(self.backend, self.budget, label, job, plan, self.count)
 
     def decoding(self, bands: np.ndarray, centre: Any = 0.0, unit: Any = 1.0) -> Decoding:
         """Make stored values read as `(value - centre) / unit` in the given bands."""
@@ -224,7 +233,7 @@ class Spectra(Pixels):
 
     def on_host(self, numbers: Numbers) -> np.ndarray:
         """Return a few pixels in float64, with NaN where there is no value."""
-        tile = self.tile(numbers)
+        tile = self._with_room(partial(self.tile, numbers))
         spectra = self.cube.physical(to_host(tile.values))
         if tile.valid is not None:
             spectra[~to_host(tile.valid)] = np.nan
@@ -276,8 +285,8 @@ class _Derived(Spectra):
     def __init__(self, source: Pixels, step: Mapping) -> None:
         cube = Computed(source.cube, step.width, source.real)
         Pixels.__init__(self, cube, source.backend, source.budget, step.width, source.real)
-        self._source, self._step = source, uploaded(step, source.backend)
-        self._travels, self.shared = False, {}
+        self._source, self._step = source, source._ready(step)
+        self.shared = {}
         self._piece = source.plan_mapping(step).tile_pixels
         piece = source.reading.plus(step.memory(self.backend))
         self.reading = self.reading.plus(Memory(0, piece.per_pixel * self._piece + piece.fixed))

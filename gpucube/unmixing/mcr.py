@@ -18,6 +18,7 @@ from gpucube.engine.estimator import (
     is_count,
     random_state_of,
 )
+from gpucube.engine.joined import with_axis
 from gpucube.engine.multiset import open_all, pooled_moments
 from gpucube.engine.opening import for_each, is_multiset
 from gpucube.engine.pixels import Spectra
@@ -172,7 +173,7 @@ class MCRALS(Transformer):
                 f"n_components={count} is more than the n_samples={n_valid} valid pixels can "
                 "resolve: ask for fewer."
             )
-        self._record(max(cubes, key=lambda pixels: pixels.cube.wavelengths is not None), good)
+        self._record(cubes[0], good, with_axis([pixels.cube for pixels in cubes]))
         self._rules, self._unit = replace(rules, function=None), members[0].unit
         self._summarise(outcome, sum(pixels.count for pixels in cubes), is_given)
         return members, outcome

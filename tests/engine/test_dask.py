@@ -104,9 +104,33 @@ def test_a_worker_may_be_killed_in_mid_fit(client, header, name, after):
     assert_equal(result_of(model, cube), expected)
 
 
+def test_a_large_model_serves_many_blocks(client, header):
+    model = six_methods(ENDMEMBERS)["hdbscan"].fit(header)
+    lazy = model.predict(gpucube.open(header, chunks=4))
+    assert len(pickle.dumps(lazy)) < 2 * len(pickle.dumps(model))
+    assert sum(key.startswith("gpucube_step") for key in lazy.dask.layers) == 1
+    assert_equal(lazy, model.labels_)
+
+
+@pytest.mark.parametrize("scheduler", ["synchronous", "processes"])
+def test_writing_computes_each_block_once(da, scheduler):
+    import dask
+
+    reads, model = [], gpucube.NNLS(ENDMEMBERS)
+    blocks = da.from_array(CUBE, (1, -1, -1)).map_blocks(
+        lambda b: reads.append(1) or b, meta=CUBE[:0]
+    )
+    with dask.config.set(scheduler=scheduler):
+        found = model.transform(blocks / blocks.max(), out=np.empty((60, 60, 3), "f4"))
+    assert len(reads) == 60
+    assert_close(found, model.transform(CUBE / CUBE.max()))
+
+
 def test_a_model_outlives_its_cluster(cluster, header, tmp_path):
     with cluster.get_client():
-        model = gpucube.KMeans(3, random_state=0).fit(gpucube.open(header, chunks=50))
+        model = gpucube.KMeans(3, random_state=0).fit(
+            Cube(gpucube.open(header, chunks=50), valid=np.ones((160, 160), bool))
+        )
     model.save(tmp_path / "model.npz")
     for again in (gpucube.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
         assert_equal(again.labels_, model.predict(header))

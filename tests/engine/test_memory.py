@@ -79,12 +79,12 @@ def test_each_step_stays_within_what_it_declares(backend, stored, monkeypatch, r
     every_step(cube[:30, :30], endmembers, amounts[:30, :30], backend)  # compiles
     declared, excess, run_pass = {}, {}, pixels.run_pass
 
-    def plan(budget, n_pixels, reading, step, factor=1):
+    def plan(budget, n_pixels, reading, step, *_):
         made = Plan(tile, 1)
         declared[id(made)] = made, reading.plus(step)
         return made
 
-    def measured_pass(chosen, budget, label, job, plan, count):
+    def measured_pass(chosen, budget, label, job, plan, count, **options):
         need = declared[id(plan)][1]
 
         def measured(run):
@@ -94,7 +94,7 @@ def test_each_step_stays_within_what_it_declares(backend, stored, monkeypatch, r
             excess[label] = max(excess.get(label, over), over)
             return result
 
-        return run_pass(chosen, budget, label, measured, plan, count)
+        return run_pass(chosen, budget, label, measured, plan, count, **options)
 
     monkeypatch.setattr(Budget, "plan", plan)
     monkeypatch.setattr(pixels, "run_pass", measured_pass)
@@ -156,6 +156,17 @@ def test_a_tile_that_fails_after_it_moved_its_labels_counts_once(cupy, resident,
     model.fit(cupy.asarray(cube) if resident else cube)
     support.assert_close(model.cluster_centers_, expected.cluster_centers_)
     assert model.n_iter_ == expected.n_iter_
+
+
+@pytest.mark.parametrize("left", [8_000, 100_000])
+def test_resident_pixels_give_way_before_tiles_become_tiny(emulator, left, monkeypatch):
+    cube, sizes = scene(100, 40, 3).cube, []
+    gc.collect()
+    monkeypatch.setattr(emulator.cuda.runtime, "memGetInfo", lambda: (8 << 30, 8 << 30))
+    monkeypatch.setattr(settings, "device_bytes", memory.usage.now + cube.nbytes + left)
+    with gpucube.progress(lambda label, done, _: label == "Projecting" and sizes.append(done)):
+        gpucube.PCA(2, backend="cupy").fit_transform(cube)
+    assert sizes[1] > 1000
 
 
 def test_a_gpu_with_no_room_at_all_says_so(emulator, monkeypatch):

@@ -51,7 +51,7 @@ class _Lane:
 
     def _new_slot(self, n_bytes: int) -> _Slot:
         pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(n_bytes), np.uint8, n_bytes)
-        return _Slot(pinned, cupy.cuda.Event(disable_timing=True))
+        return _Slot(pinned, cupy.cuda.Event(block=True, disable_timing=True))  # it does not spin
 
     def _retire(self) -> _Slot:
         self._ring[0][1]()
@@ -65,9 +65,9 @@ class _Lane:
 
     def close(self) -> None:
         self._threads.shutdown()
-        if self._ring:
+        if self._stream:
             self._stream.synchronize()
-            self._ring.clear()
+        self._ring.clear()
 
 
 class Uplink(_Lane):
@@ -121,10 +121,11 @@ class Downlink(_Lane):
         for run in runs:
             slot = self._free_slot(len(run) * flat.itemsize)
             staged, part = _typed(slot.pinned, run, flat.dtype), flat[run.start : run.stop]
+            self._ring.append((slot, self._stream.synchronize))  # in case of Ctrl-C
             part.get(stream=self._stream, out=staged, blocking=False)
             slot.crossed.record(self._stream)
             emptied = self._threads.submit(_empty, part, slot.crossed, staged, run, target)
-            self._ring.append((slot, emptied.result))
+            self._ring[-1] = slot, emptied.result
 
 
 def _typed(memory: Any, run: range, dtype: np.dtype) -> Any:

@@ -9,14 +9,16 @@ from typing import Any
 
 import dask
 import dask.array as da
+import dask.multiprocessing
 import numpy as np
 
 from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Backend, Tile
+from gpucube.caching import cached
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget
 from gpucube.engine.dask import tasks
-from gpucube.engine.dask.tasks import BlockReader, Slot, Task
+from gpucube.engine.dask.tasks import BlockReader, Parcel, Slot, Task
 from gpucube.engine.dask.workers import Workers, unique
 from gpucube.engine.pixels import Numbers, Spectra
 from gpucube.engine.progress import report
@@ -25,7 +27,6 @@ from gpucube.layout import runs
 
 _MERGED_AT_ONCE = 16
 _SHARE = 0.75  # of the workers' room, since blocks do not spread evenly
-_RESULTS_AHEAD = 4  # blocks for each thread, while results stream to the client
 
 
 class _State:
@@ -47,7 +48,7 @@ class _Changing(_State):
         self.resume, self.parts = partial(tasks.resume_changing, self._dtype, value), None
 
     def image(self, again: Mapping) -> Array:
-        return self._pixels.lazy(again)[..., 0]  # so that it outlasts the cluster's memory
+        return self._pixels.lazy(again)[..., 0]
 
 
 class Blocks(Spectra):
@@ -57,12 +58,16 @@ class Blocks(Spectra):
         super().__init__(cube, backend, workers)
         self._workers, self._order = workers, cube.order
         self._values = cube.blocks
-        self._valid = None if cube.valid is None else self._spread(cube.valid[..., None])
+        self._own_valid = None if cube.valid is None else self._spread(cube.valid[..., None])
         self._is_kept = False
 
     @property
     def backend_name(self) -> str:
         return self._workers.backend_name
+
+    @cached
+    def _valid(self) -> Any:
+        return None if self._own_valid is None else self._own_valid.persist()
 
     def reduce(self, step: Reduction) -> list[np.ndarray]:
         partials = _each_of(self._tasks(tasks.reduced, step))
@@ -70,17 +75,29 @@ class Blocks(Spectra):
         share = 1
         while len(partials) > _MERGED_AT_ONCE:
             groups = (partials[r.start : r.stop] for r in runs(len(partials), _MERGED_AT_ONCE))
-            task = dask.delayed(_Opaque(merge), unique("merging"), traverse=False)
-            partials = [task(*group, dask_key_name=unique("merging")) for group in groups]
+            partials = [_task("merging", merge, *group) for group in groups]
             share *= _MERGED_AT_ONCE
         ends = [*self._order.starts[share:-1:share], self.count]
         return list(map(np.asarray, merge(*self._fetched(step.label, partials, ends))))
 
     def map(self, step: Mapping, *targets: Any) -> None:
         """The client writes: workers need not share its disks, and could not share a page."""
-        for box, image in zip(self._order.boxes(), self._images(step), strict=True):
-            for target in targets:
-                target[box], image = image[..., : target.shape[-1]], image[..., target.shape[-1] :]
+        boxes = self._order.boxes()
+        if self._workers.client:
+            for box, image in zip(boxes, self._images(step), strict=True):
+                tasks.written(targets, box, image)
+            return
+        images = _each_of(self._tasks(tasks.mapped_on_host, step))
+        writes = [
+            _task("writing", partial(tasks.written, targets, box), image)
+            for box, image in zip(boxes, images, strict=True)
+        ]
+        in_processes = (
+            dask.base.get_scheduler() is dask.multiprocessing.get
+        )  # they would write copies
+        report(step.label, 0, self.count)
+        dask.compute(*writes, scheduler="threads" if in_processes else None)
+        report(step.label, self.count, self.count)
 
     def each(self, step: Mapping) -> Generator[tuple[slice, Array], None, None]:
         starts = self._order.starts.tolist()
@@ -92,7 +109,8 @@ class Blocks(Spectra):
         return np.concatenate([table for _, table in self.each(step)])
 
     def lazy(self, step: Mapping) -> Any:
-        source = self._like(_values=self.cube.blocks)
+        """It holds nothing that lies on the cluster, and so outlasts that."""
+        source = self._like(_values=self.cube.blocks, _valid=self._own_valid)
         return source._tasks(tasks.mapped, step, step.width, step.out_dtype(self.real))
 
     def through(self, step: Mapping) -> "Blocks":
@@ -131,9 +149,7 @@ class Blocks(Spectra):
     def with_table(self, step: Mapping, chosen: np.ndarray, function: Callable[..., Any]) -> Any:
         flags = self.given(self._order.image(chosen), bool)
         tables = _each_of(self._tasks(tasks.gathered, (step, flags)))
-        work = _Opaque(partial(tasks.with_whole, self._workers.settings, function))
-        task = dask.delayed(work, unique("whole"), traverse=False)
-        whole = task(*tables, dask_key_name=unique("whole"))
+        whole = _task("whole", partial(tasks.with_whole, self._workers.settings, function), *tables)
         (result,) = self._fetched("Working on one worker", [whole], [self.count])
         return result
 
@@ -143,7 +159,7 @@ class Blocks(Spectra):
     def given(self, image: Array, dtype: Any) -> Any:
         row = image.shape[len(self._order.shape) :]
         parts = self._spread(to_host(image).reshape(*self._order.shape, -1))
-        return _State(partial(tasks.resume_given, dtype, row), parts)
+        return _State(partial(tasks.resume_given, dtype, row), parts.persist())
 
     def notes(self, bytes_per_pixel: int) -> Any:
         notes = _State(tasks.resume_notes)
@@ -158,7 +174,7 @@ class Blocks(Spectra):
         blocks = _each_of(self._values)
         flags = [None] * len(blocks) if self._valid is None else _each_of(self._valid)
         picks = [
-            dask.delayed(tasks.picked)(blocks[k], flags[k], own, dask_key_name=unique("picking"))
+            _task("picking", tasks.picked, blocks[k], flags[k], own)
             for k, own in zip(wanted, np.split(within[by_block], firsts[1:]), strict=True)
         ]
         values, valid = map(np.concatenate, zip(*self._workers.results(picks), strict=True))
@@ -182,13 +198,11 @@ class Blocks(Spectra):
 
     def _images(self, step: Mapping) -> Generator[np.ndarray, None, None]:
         images = _each_of(self._tasks(tasks.mapped_on_host, step))
-        return self._fetched(step.label, images, self._order.starts[1:], _RESULTS_AHEAD)
+        return self._fetched(step.label, images, self._order.starts[1:])
 
-    def _fetched(
-        self, label: str, delayed: list[Any], ends: Any, at_once: int | None = None
-    ) -> Generator[Any, None, None]:
+    def _fetched(self, label: str, delayed: list[Any], ends: Any) -> Generator[Any, None, None]:
         report(label, 0, self.count)
-        with closing(self._workers.results(delayed, at_once)) as results:
+        with closing(self._workers.results(delayed)) as results:
             for end, result in zip(ends, results, strict=True):
                 report(label, int(end), self.count)
                 yield result
@@ -206,7 +220,8 @@ class Blocks(Spectra):
         reader = BlockReader(self._workers.settings, self.dtype, self._order)
         like = self._values._meta if verb is tasks.mapped else np.empty(0)
         results = da.map_blocks(
-            Task(verb, hollow, reader, list(parts)),
+            Task(verb, reader, list(parts)),
+            self._workers.shared(hollow),
             *(self._values, self._valid, *parts.values()),
             name=unique(getattr(step, "label", verb.__name__)),
             chunks=(*self._values.chunks[:-1], (width,)),
@@ -221,14 +236,9 @@ class Blocks(Spectra):
         return _part_of(results, 0)
 
 
-class _Opaque:
-    """A function that Dask neither searches nor rebuilds."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._function(*arguments)
+def _task(label: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    call = dask.delayed(Parcel(function), unique(label), traverse=False)
+    return call(*arguments, dask_key_name=unique(label))
 
 
 def _part_of(results: Any, key: int) -> Any:
@@ -240,4 +250,4 @@ def _each_of(array: Any) -> list[Any]:
 
 
 def _is_persisted(array: Any) -> bool:
-    return any(type(task).__name__ == "Future" for task in array.dask.values())
+    return all(type(task).__name__ == "Future" for task in array.dask.values())

@@ -66,18 +66,27 @@ class _Block(Spectra):
         return tile._replace(start=tile.start + self.first)
 
 
-class Task:
-    """Called on a block, its flags if it has any, and its part of each slot that has one.
+class Parcel:
+    """Something that Dask must neither search nor rebuild. A function stays callable."""
 
-    It is no dataclass, so that Dask neither searches nor rebuilds it.
-    """
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.content(*arguments)
+
+
+class Task:
+    """Called on a step, a block, its flags if it has any, and the parts that some slots have."""
 
     def __init__(
-        self, verb: Callable[..., Any], step: Any, block: "BlockReader", filled: Sequence[int]
+        self, verb: Callable[..., Any], block: "BlockReader", filled: Sequence[int]
     ) -> None:
-        self._verb, self._step, self._block, self._filled = verb, step, block, filled
+        self._verb, self._block, self._filled = verb, block, filled
 
-    def __call__(self, values: Any, valid: Any, *parts: Any, block_id: Any = None) -> Any:
+    def __call__(
+        self, step: Parcel, values: Any, valid: Any, *parts: Any, block_id: Any = None
+    ) -> Any:
         given, states = dict(zip(self._filled, parts, strict=True)), dict[Slot, Any]()
         with self._block.opened(values, valid, block_id[:-1]) as pixels:
 
@@ -85,7 +94,7 @@ class Task:
                 states[slot] = slot.resume(pixels, given.get(slot.place))
                 return states[slot]
 
-            result = self._verb(pixels, rebuilt(self._step, Slot, resumed))
+            result = self._verb(pixels, rebuilt(step.content, Slot, resumed))
         carried = {
             slot.place: state.arrays if isinstance(state, Notes) else state.values
             for slot, state in states.items()
@@ -143,6 +152,11 @@ def picked(values: Any, valid: Any, numbers: np.ndarray) -> tuple[np.ndarray, np
     cube = Cube(values).in_row_order()
     flags = np.ones(len(numbers), bool) if valid is None else to_host(valid).reshape(-1)[numbers]
     return to_host(cube.read(numbers)[0][0]), flags
+
+
+def written(targets: Sequence[Any], box: tuple[slice, ...], image: np.ndarray) -> None:
+    for target in targets:
+        target[box], image = image[..., : target.shape[-1]], image[..., target.shape[-1] :]
 
 
 def unflagged(flags: Any, valid: Any = True) -> np.ndarray:

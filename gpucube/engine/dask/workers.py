@@ -2,19 +2,22 @@
 
 import sys
 import uuid
+from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
+import cloudpickle
 import dask
 
 from gpucube import backends
 from gpucube.backends.protocol import Backend
 from gpucube.caching import cached
 from gpucube.engine.budget import Budget
-from gpucube.engine.dask.tasks import Settings
+from gpucube.engine.dask.tasks import Parcel, Settings
 from gpucube.errors import BackendError
-from gpucube.layout import runs
+
+_SMALL_STEP = 1 << 18  # bytes: as a task of its own, it would draw the blocks to one worker
 
 
 class Workers(Budget):
@@ -43,25 +46,26 @@ class Workers(Budget):
     def capacity(self, bytes_per_pixel: int) -> int:
         return (self.limit or self._answer[1]) // bytes_per_pixel
 
-    def results(self, tasks: list[Any], at_once: int | None = None) -> Generator[Any, None, None]:
-        """Yield the results of delayed tasks in order, with at most `at_once` for each thread."""
-        n_threads = sum(self.client.nthreads().values()) if self.client and at_once else 0
-        size = at_once * max(n_threads, self._backend.n_workers) if at_once else len(tasks)
-        batches = [tasks[run.start : run.stop] for run in runs(len(tasks), size)]
+    def results(self, tasks: list[Any]) -> Generator[Any, None, None]:
+        """Yield the results of delayed tasks in order. On a cluster, the later ones wait there."""
         if not self.client:
-            for batch in batches:
-                yield from dask.compute(*batch)
+            yield from dask.compute(*tasks)
             return
-        waiting: list[Any] = []
+        waiting = deque(self.client.compute(tasks))
         try:
-            for batch in [*batches, []]:  # the next batch is under way while this one is fetched
-                n_earlier, waiting = len(waiting), waiting + self.client.compute(batch)
-                for _ in range(n_earlier):
-                    yield waiting[0].result()
-                    del waiting[0]
+            while waiting:
+                yield waiting[0].result()
+                waiting.popleft()
         finally:
             for future in waiting:  # an error's traceback would keep them running
                 future.release()
+
+    def shared(self, step: Any) -> Any:
+        """A step as an argument of many tasks. A large one goes to each worker only once."""
+        parcel = Parcel(step)
+        if self.client and len(cloudpickle.dumps(parcel)) > _SMALL_STEP:
+            return dask.delayed(parcel, unique("step"), traverse=False)
+        return parcel
 
 
 def unique(label: str) -> str:

@@ -160,7 +160,7 @@ class Stream:
 
 
 class Event:
-    def __init__(self, disable_timing=False):
+    def __init__(self, block=False, disable_timing=False):
         self._copies, self._follows = [], {}
 
     def record(self, stream=None):
