@@ -9,31 +9,36 @@ from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
 
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
 from gpucube.backends import check_name
 from gpucube.backends.threads import thread_count
 from gpucube.cli import classes
-from gpucube.cli.job import check_folder
-from gpucube.cli.messages import complain, explained
+from gpucube.cli.job import NODATA, check_folder
+from gpucube.cli.messages import complain, explained, warn
 from gpucube.cli.options import Reading
 from gpucube.cube import Cube, identities
 from gpucube.engine.budget import parse_size
-from gpucube.engine.opening import open_spectra
 from gpucube.engine.progress import progress, report
 from gpucube.engine.results import deliver
-from gpucube.errors import BackendError, FormatError, GpucubeError, OutputExistsError
+from gpucube.errors import BackendError, FormatError, GpucubeError, InputError, OutputExistsError
 from gpucube.io import envi, output
 from gpucube.io.envi_header import Header
-from gpucube.pipelines.models import load
+from gpucube.layout import runs
+from gpucube.pipelines.models import load, steps_of
 from gpucube.pipelines.streaming import Chain
 
-_ORIGIN = "gpucube origin"  # a header's digest of the model, the settings and the input
+_ORIGIN = "gpucube origin"
 _READ_AHEAD, _PIECE = 1 << 30, 1 << 18  # bytes
 
 
 class _Item(NamedTuple):
+    path: Path
     cube: Cube
     result: Path
     origin: str
+    overwrite: bool
 
 
 class Batch:
@@ -44,7 +49,14 @@ class Batch:
         check_name(backend)  # now, and not once for each cube
         parse_size(memory_limit)
         thread_count(n_jobs)
-        self._chain, self._reading = Chain(load(model), method, *computing), reading
+        self._chain = Chain(loaded := load(model), method, *computing)
+        try:
+            for step in steps_of(loaded):
+                check_is_fitted(step)
+        except NotFittedError:
+            raise InputError(f"{model} was saved before it was fitted: fit it first.") from None
+        nodata = getattr(loaded, NODATA, None) if reading.nodata is None else reading.nodata
+        self._reading = reading = reading._replace(nodata=nodata)
         with model.open("rb") as file:
             self._recipe = hashlib.file_digest(file, "sha256")
         self._recipe.update(repr((self._chain.method, *reading._replace(scheduler=None))).encode())
@@ -80,25 +92,35 @@ class Batch:
 
     def _prepare(self, path: Path, result: Path) -> _Item | None:
         """Return None if there is nothing to do."""
-        cube, digest = self._reading.open(path), self._recipe.copy()
-        for file in sorted({file.resolve() for file in cube.paths}):
-            status = file.stat()
-            digest.update(repr((os.fsencode(file), status.st_size, status.st_mtime_ns)).encode())
-        origin, earlier = digest.hexdigest()[:32], self._claimed.get(result)
-        if earlier not in (None, origin):
+        cube = self._reading.open(path)
+        origin, claimed = self._origin(cube), self._claimed.get(result)
+        if claimed not in (None, origin):
             raise OutputExistsError(f"{result} is another cube's result: apply this one apart.")
         self._claimed[result] = origin
-        if earlier or (not self._overwrite and _origin_of(result) == origin):
+        found = _origin_of(result)
+        if claimed or (found == origin and not self._overwrite and _is_whole(result)):
             return None
-        if result.exists() and not self._overwrite and not identities([result]) & self._inputs:
+        files, overwrite = output.files_of(result), self._overwrite or found == origin
+        output.check_free(files, self._inputs, overwrite=True)
+        for file in filter(Path.exists, () if overwrite else files[::-1]):
+            if found and found.split()[0] == origin.split()[0]:
+                raise OutputExistsError(
+                    f"{file} is from another model, other options or an earlier state of this "
+                    "cube: use another folder, or pass overwrite=True."
+                )
             raise OutputExistsError(
-                f"{result} exists, and is not a whole result of this model and this file as it is "
-                "now: use another folder, or pass overwrite=True."
+                f"{file} exists, and is not this cube's result: use another folder, or delete it."
             )
-        output.check_free(output.files_of(result), self._inputs, self._overwrite)
         if cube.blocks is None:
             self._read(cube)
-        return _Item(cube, result, origin)
+        return _Item(path, cube, result, origin, overwrite)
+
+    def _origin(self, cube: Cube) -> str:
+        """Two digests: of which cube it is, and of all else that decides its result."""
+        files, recipe = sorted({file.resolve() for file in cube.paths}), self._recipe.copy()
+        recipe.update(repr([(s.st_size, s.st_mtime_ns) for s in map(Path.stat, files)]).encode())
+        place = hashlib.sha256(b"\0".join(map(os.fsencode, files)))
+        return f"{place.hexdigest()[:16]} {recipe.hexdigest()[:16]}"
 
     def _read(self, cube: Cube) -> None:
         """Into the system's cache. A failing disk raises here, where a memory map would kill."""
@@ -112,13 +134,14 @@ class Batch:
     def _compute(self, item: _Item | None) -> str:
         if item is None:
             return "Skipped"
-        with open_spectra(item.cube, *self._chain.settings) as source, progress(lambda *_: None):
-            work = self._chain.pending(source)
+        with progress(lambda *_: None), self._chain.pending(item.cube) as work:
             step, entries = work.step, dict[str, Any]()
             if self._chain.method == "predict":
                 step, entries = classes.as_classes(step, self._chain.last)
             result = work.result._replace(out=item.result, entries=entries | {_ORIGIN: item.origin})
-            deliver(work.pixels, step, result, overwrite=self._overwrite)
+            (written,) = deliver(work.pixels, step, result, overwrite=item.overwrite)
+        if _is_empty(written):
+            warn(f"{item.path}: no pixel is valid, so its result is empty: look for an empty band.")
         return "Done"
 
 
@@ -143,9 +166,20 @@ def _files_of(path: Path) -> list[Path]:
 
 def _origin_of(result: Path) -> str | None:
     with suppress(OSError, FormatError):
-        envi.read(result)  # its data must be whole too
         return Header(result).text(_ORIGIN)
     return None
+
+
+def _is_whole(result: Path) -> bool:
+    with suppress(OSError, FormatError):
+        return envi.read(result) is not None
+    return False
+
+
+def _is_empty(result: Cube) -> bool:
+    table = result.stored().reshape(-1, result.n_bands)
+    parts = (table[run.start : run.stop] for run in runs(len(table), _PIECE // result.n_bands + 1))
+    return all(((part != part) | (part == result.nodata)).all() for part in parts)
 
 
 def _fails_all(error: Exception) -> bool:

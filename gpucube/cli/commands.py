@@ -84,7 +84,7 @@ def analyze(
         "components": components,
         "sum_to_one": sum_to_one,
         **({"clusters": clusters, "metric": metric, "restarts": restarts} if clusters else {}),
-        **_computing(backend, memory_limit, jobs, seed, scheduler),
+        **_computing(backend, memory_limit, jobs, seed, scheduler, nodata),
     }
     stages = [unmixing.STAGE, kmeans.stage("kmeans.npz")] if clusters else [unmixing.STAGE]
     cube = Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path)
@@ -114,7 +114,7 @@ def kmeans(
     from gpucube.cli import kmeans
 
     settings = {"cube": str(path), "clusters": clusters, "metric": metric, "restarts": restarts}
-    settings |= _computing(backend, memory_limit, jobs, seed, scheduler)
+    settings |= _computing(backend, memory_limit, jobs, seed, scheduler, nodata)
     cube = Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path)
     _run([cube], settings, [kmeans.stage()], out, overwrite, progress)
 
@@ -166,7 +166,7 @@ def hdbscan(
         "epsilon": epsilon,
         "components": components,
         "max_samples": max_samples,
-        **_computing(backend, memory_limit, jobs, seed, scheduler),
+        **_computing(backend, memory_limit, jobs, seed, scheduler, nodata),
     }
     cube = Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path)
     _run([cube], settings, [hdbscan.STAGE], out, overwrite, progress)
@@ -223,7 +223,7 @@ def mcr(
         "signed_spectra": signed_spectra,
         "max_iter": max_iter,
         "tol": tol,
-        **_computing(backend, memory_limit, jobs, seed, scheduler),
+        **_computing(backend, memory_limit, jobs, seed, scheduler, nodata),
     }
     cubes = [
         Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path) for path in paths
@@ -313,6 +313,7 @@ def _computing(
     jobs: int | None = None,
     seed: int = 0,
     scheduler: str | None = None,
+    nodata: float | None = None,
 ) -> dict[str, Any]:
     return {
         "backend": backend,
@@ -320,6 +321,7 @@ def _computing(
         "jobs": jobs,
         "seed": seed,
         "scheduler": scheduler,
+        "nodata": nodata,
     }
 
 

@@ -48,7 +48,7 @@ def _cluster(job: Job, pixels: Spectra) -> None:
         if job.settings["min_cluster_size"] is None and _USUAL_SHARE * n_valid < _LEAST_SIZE:
             model.reselect(pixels, min_cluster_size=_LEAST_SIZE)
     count = model.n_clusters_
-    model.save(job.folder / MODEL)
+    job.save(model)
     classes, colours = write_classes(job.folder / _LABELS, cube, model.labels_, model)
     with job.timed("filling"):
         labels = np.asarray(model.predict(pixels, fill_noise=True))

@@ -24,6 +24,7 @@ from gpucube.errors import OutputExistsError
 from gpucube.io import output
 
 MODEL = "model.npz"
+NODATA = "_nodata_option"  # the attribute in which a saved model keeps --nodata, for `apply`
 
 
 @dataclass
@@ -43,6 +44,11 @@ class Job:
         start = time.perf_counter()
         yield
         self.seconds[part] = round(time.perf_counter() - start, 4)
+
+    def save(self, model: Any, name: str = MODEL) -> None:
+        if (nodata := self.settings["nodata"]) is not None:
+            setattr(model, NODATA, nodata)
+        model.save(self.folder / name)
 
     def left_out(self, model: Any, **more: int) -> None:
         """Record what the first stage left out."""

@@ -32,7 +32,7 @@ def _cluster(model_file: str, job: Job, pixels: Spectra) -> None:
     ):
         model.fit(pixels)
     model.labels_ = np.asarray(model.labels_)  # Dask's are computed once
-    model.save(job.folder / model_file)
+    job.save(model, model_file)
     classes, colours = write_classes(job.folder / _FILES[0], cube, model.labels_, model)
     sizes = np.bincount(classes.ravel(), minlength=count + 1)[1:].tolist()
     job.write_spectra(_FILES[1], model.cluster_centers_, cluster_names(count))

@@ -60,7 +60,7 @@ def _resolve(others: list[Cube], names: list[str], job: Job, pixels: Spectra) ->
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         maps = model.fit_transform([pixels, *others], out=[job.folder / name for name in names])
-    model.save(job.folder / MODEL)
+    job.save(model)
     components, dead = maps[0].band_names.tolist(), (model.dead_components_ + 1).tolist()
     job.write_spectra(_SPECTRA, model.components_, components)
     job.summary["mcr"] = {

@@ -30,6 +30,7 @@ _OPTIONS = {
     r"\bwith nodata\b": "with --nodata",
     r"\bgood_bands\b": "--bad-bands",
     r"Reshape your data with .*": "save it as a table with one spectrum in each row.",
+    r"resample it, or if they are .*": "resample it, or correct its header.",
     r"\bn_jobs\b": "--jobs",
     r"\bmemory_limit\b": "--memory-limit",
     r"\bband_axis\b=?": "--band-axis",
@@ -53,3 +54,7 @@ def explained(error: Exception) -> str:
 def complain(message: str, status: int = 1) -> int:
     print("Error:", " ".join(message.split()), file=sys.stderr)
     return status
+
+
+def warn(message: str) -> None:
+    print("Warning:", " ".join(message.split()), file=sys.stderr)

@@ -70,12 +70,16 @@ def connected(scheduler: str | None) -> Iterator[None]:
     if not scheduler:
         yield
         return
+    import asyncio
+
     from gpucube.io.chunked import INSTALL
 
     try:
         from distributed import Client
 
-        client = Client(scheduler, timeout=_CONNECTING_SECONDS)
+        # Client's own timeout does not cover a port that accepts, and then says nothing.
+        asyncio.run(asyncio.wait_for(_greet(scheduler), _CONNECTING_SECONDS))
+        client = Client(scheduler)
     except ImportError:
         raise gpucube.BackendError(f"--scheduler needs Dask: {INSTALL}.") from None
     except (OSError, ValueError, RuntimeError) as error:
@@ -85,3 +89,9 @@ def connected(scheduler: str | None) -> Iterator[None]:
         ) from None
     with client:
         yield
+
+
+async def _greet(scheduler: str) -> None:
+    from distributed import Security, comm
+
+    await (await comm.connect(scheduler, **Security().get_connection_args("client"))).close()

@@ -34,7 +34,7 @@ def _unmix(job: Job, pixels: Spectra) -> None:
         maps = nnls.unmix(pixels, out=abundances, residual_out=residual)
     job.write_spectra(_FILES[-1], vca.endmembers_, maps[0].band_names)
     for name, model in zip(_MODELS, (pca, vca, nnls), strict=True):
-        model.save(job.folder / name)
+        job.save(model, name)
     _record(job, pca, vca, rank)
     _illustrate(job, moments.eigenvalues()[: moments.count - 1], vca.endmembers_, *maps)
 

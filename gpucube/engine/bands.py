@@ -120,6 +120,16 @@ def choose_bands(pixels: Spectra, candidates: np.ndarray) -> np.ndarray:
     return good
 
 
+def empty_bands(pixels: Spectra) -> np.ndarray:
+    """The good bands that hold no value, in a cube that holds some."""
+    good = pixels.cube.good_bands
+    sample = probe(pixels, good)
+    if not (len(sample) and np.isnan(sample[:, good]).all(axis=0).any()):
+        return np.zeros_like(good)
+    (census,) = pixels.reduce(_Census(pixels.decoding(good)))
+    return good & (census[:-2] == pixels.count)
+
+
 def judge_bands(cube: Cube, candidates: np.ndarray, absent: np.ndarray) -> np.ndarray:
     """Keep the bands that hold a value, given how many pixels lack one in each."""
     present = cube.n_pixels - absent

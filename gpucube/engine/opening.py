@@ -8,7 +8,7 @@ from typing import Any
 from gpucube import backends, io
 from gpucube.backends.threads import single_threaded_blas, thread_count
 from gpucube.cube import Cube
-from gpucube.engine.bands import axis_problem
+from gpucube.engine.bands import axis_problem, empty_bands
 from gpucube.engine.budget import Budget, parse_size
 from gpucube.engine.joined import Joined, with_axis
 from gpucube.engine.pixels import Spectra
@@ -32,9 +32,9 @@ def for_each(given: Any, name: str, n_cubes: int, as_list: bool) -> list[Any]:
 
 
 def as_cube(X: Any) -> Cube:
-    """Take a Cube, a path, an array or a list of them, and refuse what has no pixels or bands."""
-    if is_multiset(X):
-        return Joined(matching([as_cube(item) for item in X]))
+    """Take a Cube, a path or an array, and refuse what has no pixels or no bands."""
+    if isinstance(X, Iterator) or (isinstance(X, list | tuple) and not X):
+        raise InputError(f"Expected a cube or a list of cubes, and got {_named(X)}.")
     cube = io.open(X) if isinstance(X, str | os.PathLike) else X
     cube = cube if isinstance(cube, Cube) else Cube(cube)
     if cube.ndim < 2:
@@ -48,6 +48,10 @@ def as_cube(X: Any) -> Cube:
                 f"The cube has 0 {what} (shape={cube.shape}) while a minimum of 1 is required."
             )
     return cube
+
+
+def _named(X: Any) -> str:
+    return "an iterator: pass sorted(...) or list(...)" if X else "an empty list: check its paths"
 
 
 def matching(cubes: list[Cube]) -> list[Cube]:
@@ -76,7 +80,8 @@ def open_spectra(
     if isinstance(X, Spectra):
         yield X
         return
-    limit, n_threads, cube = parse_size(memory_limit), thread_count(n_jobs), as_cube(X)
+    limit, n_threads = parse_size(memory_limit), thread_count(n_jobs)
+    cube = _joined(X, backend, limit, n_jobs) if is_multiset(X) else as_cube(X)
     here = backend if cube.blocks is None else "numpy"
     with backends.select(here, n_threads, cube.device_array) as chosen, single_threaded_blas():
         if cube.blocks is None:
@@ -86,3 +91,12 @@ def open_spectra(
         from gpucube.engine.dask.workers import Workers
 
         yield Blocks(cube, chosen, Workers(chosen, backend, limit, n_jobs))
+
+
+def _joined(X: Any, *settings: Any) -> Cube:
+    """A band that is empty in one cube is left out, since it would exclude all of that cube."""
+    members = []
+    for cube in matching([as_cube(item) for item in X]):
+        with open_spectra(cube, *settings) as pixels:
+            members.append(Cube(cube, good_bands=~empty_bands(pixels)))
+    return Joined(members)

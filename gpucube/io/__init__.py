@@ -1,5 +1,6 @@
 """Reading cubes from files. Each format has its own module."""
 
+import errno
 import os
 from functools import partial
 from pathlib import Path
@@ -41,17 +42,26 @@ def open(
     suffix = path.suffix.lower()
     if variable is not None and suffix != ".mat":
         raise InputError(f"Only MATLAB files have variables: leave variable out for {path}.")
-    if suffix == ".mat":
-        cube = mat.read(path, variable, band_axis)
-    elif suffix == ".npy":
-        cube = npy.read(path, band_axis)
-    elif band_axis is not None:
-        raise InputError(
-            f"An ENVI header says where its bands are: leave band_axis out for {path}."
-        )
-    else:
-        cube = envi.read(path)
+    try:
+        cube = _read(path, suffix, variable, band_axis)
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        advice = "Too many open files, one for each cube: raise ulimit -n, or pass fewer at a time"
+        raise OSError(error.errno, advice, str(path)) from None
     if chunks is not None:
         reopen = None if suffix == ".mat" else partial(open, band_axis=band_axis)
         cube = chunked.in_blocks(cube, chunks, path, reopen)
     return Cube(cube, nodata=nodata)
+
+
+def _read(path: Path, suffix: str, variable: str | None, band_axis: int | None) -> Cube:
+    if suffix == ".mat":
+        return mat.read(path, variable, band_axis)
+    if suffix == ".npy":
+        return npy.read(path, band_axis)
+    if band_axis is not None:
+        raise InputError(
+            f"An ENVI header says where its bands are: leave band_axis out for {path}."
+        )
+    return envi.read(path)

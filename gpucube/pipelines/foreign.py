@@ -1,6 +1,7 @@
 """Another library's estimators as a step. They get a tile's valid pixels as a NumPy table."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,13 @@ _TABLES = 3  # of a tile in float64: a guess at what another library needs
 
 
 def pending(models: tuple[Any, ...], method: str, pixels: Spectra) -> Pending:
-    cube, good = pixels.cube, pixels.cube.good_bands
-    used = _bands_for(models[0], cube)
-    reader = Decoded.of(pixels.decoding(good), good)
-    calls = _Calls(models, method, cube, used)
-    trial = calls(_example(pixels)[:, used])
+    good = _checked_bands(models[0], pixels.cube)
+    reader, calls = Decoded.of(pixels.decoding(good), good), _Calls(models, method, pixels.real)
+    try:
+        trial = calls(_example(pixels))
+    except (TypeError, ValueError):  # some models take only the precision that they were fitted in
+        calls = _Calls(models, method, np.float32 if pixels.real == np.float64 else np.float64)
+        trial = calls(_example(pixels))
     if trial.ndim > 2 or trial.dtype.kind not in "biuf":
         raise InputError(
             f"{method} must give one number or a row of numbers for each pixel, "
@@ -37,54 +40,45 @@ def pending(models: tuple[Any, ...], method: str, pixels: Spectra) -> Pending:
     return Pending(pixels, step, Result(names))
 
 
-def _bands_for(model: Any, cube: Cube) -> np.ndarray:
-    """All the bands; or the good ones, if the model was fitted to as many."""
+def _checked_bands(model: Any, cube: Cube) -> np.ndarray:
     expected, n_good = getattr(model, "n_features_in_", cube.n_bands), int(cube.good_bands.sum())
-    if expected not in (cube.n_bands, n_good) or not n_good:
+    if not expected == n_good == cube.n_bands:
         raise InputError(
             f"The cube has {cube.n_bands} bands, of which {n_good} are good, but "
-            f"{type(model).__name__} is expecting {expected} features: pass the same bands."
+            f"{type(model).__name__} is expecting {expected} features: fit it to the good ones, "
+            "as in table[:, cube.good_bands]."
         )
-    return np.ones(cube.n_bands, bool) if expected == cube.n_bands else cube.good_bands
+    return cube.good_bands
 
 
 def _example(pixels: Spectra) -> np.ndarray:
     """One spectrum, for the model to show what it gives."""
     sample = probe(pixels, pixels.cube.good_bands)[:1]
-    example = np.nan_to_num(sample, nan=1) if len(sample) else np.ones((1, pixels.width))
-    return example.astype(pixels.real)
+    return np.nan_to_num(sample, nan=1) if len(sample) else np.ones((1, pixels.width))
 
 
 class _Calls:
     """It is no dataclass, so that nothing in it moves to a GPU."""
 
-    def __init__(self, models: tuple[Any, ...], method: str, cube: Cube, used: np.ndarray) -> None:
-        self._models, self._method, self._good = models, method, cube.good_bands
-        self._bad = np.flatnonzero(used & ~cube.good_bands)
-        blank = np.empty((0, cube.n_bands), cube.dtype)
-        meaning = Cube(blank, nodata=cube.nodata, scale=cube.scale, offset=cube.offset)
-        self._meaning = meaning[..., self._bad]
+    def __init__(self, models: tuple[Any, ...], method: str, dtype: Any) -> None:
+        self._models, self._method, self._dtype = models, method, dtype
         is_choice = method == "predict" and is_classifier(models[-1])
         self._classes = _classes(models[-1]) if is_choice else None
 
     def __call__(self, table: Any) -> np.ndarray:
+        table = table.astype(self._dtype, copy=False)
+        if (names := getattr(self._models[0], "feature_names_in_", None)) is not None:
+            table = import_module("pandas").DataFrame(table, columns=names, copy=False)
         for model in self._models[:-1]:
             table = model.transform(table)
         result = getattr(self._models[-1], self._method)(table)
+        if isinstance(result, list):
+            raise InputError(f"{self._method} gives a table for each output: use a model for each.")
         result = result.toarray() if hasattr(result, "toarray") else np.asarray(result)
         if self._classes is None:
             return result
         classes, codes = self._classes
         return codes[np.searchsorted(classes, result)]
-
-    def table(self, decoded: np.ndarray, stored: Array) -> np.ndarray:
-        """Add any bad bands that the model takes, as they are. They make no pixel no-data."""
-        if not len(self._bad):
-            return decoded
-        table = np.empty((len(decoded), len(self._good)), decoded.dtype)
-        table[:, self._good] = decoded
-        table[:, self._bad] = self._meaning.physical(to_host(stored[:, self._bad]))
-        return table
 
 
 def _classes(model: Any) -> tuple[np.ndarray, np.ndarray] | None:
@@ -109,7 +103,6 @@ def _checked(labels: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class _Values(Mapping):
     label = "Applying the model"
-    needs_table = True
     tile_factor = 8  # each call checks its input, and a forest's visits every tree
     reader: Decoded
     calls: _Calls
@@ -119,8 +112,8 @@ class _Values(Mapping):
         return Memory(8 * _TABLES * (len(self.reader.decoding.gain) + self.width))
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        decoded = to_host(self.reader.new(backend, tile, self.reader.decoding.gain.dtype))
-        table, valid = self.calls.table(decoded, tile.values), ~np.isnan(decoded[:, 0])
+        table = to_host(self.reader.new(backend, tile, self.reader.decoding.gain.dtype))
+        valid = ~np.isnan(table[:, 0])
         result = np.full(out.shape, np.nan if out.dtype.kind == "f" else MISSING, out.dtype)
         if valid.any():
             found = self.calls(table if valid.all() else table[valid]).reshape(-1, self.width)

@@ -1,11 +1,14 @@
 """Streams a cube through a fitted model, or through a chain of them, in one pass."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
+from gpucube.cube import Cube
 from gpucube.engine.estimator import Estimator, for_each_cube
-from gpucube.engine.opening import open_spectra
+from gpucube.engine.opening import as_cube, open_spectra
 from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import LATER, Pending, deliver
 from gpucube.errors import InputError
@@ -62,6 +65,7 @@ class Chain:
         if not (steps := steps_of(model)):
             raise InputError("The model has no step: pass a fitted estimator or Pipeline.")
         self.last, self.method = steps[-1], _method(steps[-1], method)
+        self._n_features = getattr(steps[0], "n_features_in_", None)
         # scikit-learn's steps pass their tables on to each other as they are.
         self._stages: list[Any] = []
         for is_ours, group in groupby(steps, lambda step: isinstance(step, Estimator)):
@@ -74,22 +78,27 @@ class Chain:
 
     @for_each_cube
     def apply(self, X: Any, *, out: Any, overwrite: bool) -> Any:
-        with open_spectra(X, *self.settings) as source:
-            work = self.pending(source)
+        with self.pending(as_cube(X)) as work:
             result = work.result._replace(out=out)
             return deliver(work.pixels, work.step, result, overwrite=overwrite)[0]
 
-    def pending(self, pixels: Spectra) -> Pending:
-        for stage in self._stages[:-1]:
-            work = _pending(stage, "transform", pixels)
-            pixels = work.pixels.through(work.step)
-        return _pending(self._stages[-1], self.method, pixels)
+    @contextmanager
+    def pending(self, cube: Cube) -> Iterator[Pending]:
+        if self._n_features == cube.good_bands.sum() < cube.n_bands:
+            cube = cube[..., cube.good_bands]
+        with open_spectra(cube, *self.settings) as pixels:
+            for stage in self._stages[:-1]:
+                work = _pending(stage, "transform", pixels)
+                pixels = work.pixels.through(work.step)
+            yield _pending(self._stages[-1], self.method, pixels)
 
 
 def _pending(stage: Any, method: str, pixels: Spectra) -> Pending:
     if isinstance(stage, tuple):
         return foreign.pending(stage, method, pixels)
-    return getattr(stage, _method(stage, method))(pixels, out=LATER)
+    if _method(stage, method) == "transform":  # past scikit-learn's wrapper for `set_output`
+        return stage._transform(pixels, LATER, False)
+    return getattr(stage, method)(pixels, out=LATER)
 
 
 def _method(model: Any, wanted: str | None) -> str:

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -83,19 +84,52 @@ def test_bad_files_are_reported_and_a_rerun_does_only_those(capsys, backend):
     assert counts(capsys) == ([2, 0, 0], [])
 
 
-@pytest.mark.parametrize("change", ["model", "cube", "option", "result"])
+@pytest.mark.parametrize("change", ["model", "cube", "option", "other cube"])
 def test_an_outdated_result_is_neither_taken_as_finished_nor_replaced(change, capsys):
     assert run("apply model.npz a.hdr --out new") == 0
     if change == "model":
         gpucube.NNLS(ENDMEMBERS[:2]).save("model.npz", overwrite=True)
     elif change == "cube":
         os.utime("a.img", (0, 0))
-    elif change == "result":
-        os.truncate("new/a.img", 100)
+    elif change == "other cube":
+        for suffix in (".hdr", ".img"):
+            os.rename(f"a{suffix}", f"a.bil{suffix}")
     before, _ = contents("new"), capsys.readouterr()
-    assert run("apply model.npz a.hdr --out new" + " --nodata 0" * (change == "option")) == 1
-    assert "add --overwrite" in counts(capsys)[1][0]
+    rest = {"option": "a.hdr --nodata 0", "other cube": "a.bil.hdr"}.get(change, "a.hdr")
+    assert run(f"apply model.npz --out new {rest}") == 1
+    assert ("add --overwrite" in counts(capsys)[1][0]) == (change != "other cube")
     assert contents("new") == before
+
+
+def test_a_rerun_mends_a_damaged_result_and_an_empty_one_is_pointed_out(capsys):
+    assert run("apply model.npz a.hdr b.hdr --out new") == 0
+    before, _ = contents("new"), capsys.readouterr()
+    os.truncate("new/a.img", 100)
+    np.save("dead.npy", np.where(np.arange(20) == 7, np.nan, CUBE))
+    assert run("apply model.npz a.hdr b.hdr dead.npy --out new") == 0
+    done, (warning,) = counts(capsys)
+    assert (done, "dead.npy: no pixel is valid" in warning) == ([2, 1, 0], True)
+    assert before.items() < contents("new").items()
+
+
+def test_a_commands_model_keeps_its_no_data_value():
+    np.save("border.npy", np.pad(CUBE, ((2, 0), (0, 0), (0, 0))))
+    assert run("kmeans border.npy --nodata 0 --clusters 3 --restarts 1 --out fit") == 0
+    assert run("apply fit/model.npz border.npy --out new") == 0
+    assert Path("new/border.img").read_bytes() == Path("fit/labels.img").read_bytes()
+
+
+def test_an_unfitted_model_and_a_silent_scheduler_get_one_line(capsys, monkeypatch):
+    support.need_dask()
+    gpucube.PCA(2).save("unfitted.npz")
+    assert run("apply unfitted.npz a.hdr --out new") == 1
+    monkeypatch.setattr("gpucube.cli.options._CONNECTING_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        assert run(f"apply model.npz a.hdr --out new --scheduler {address}") == 1
+    unfitted, unanswered = capsys.readouterr().err.splitlines()
+    assert "before it was fitted" in unfitted
+    assert "No Dask scheduler answers" in unanswered
 
 
 def test_cubes_of_one_name_keep_their_folders_and_no_input_is_replaced(capsys):

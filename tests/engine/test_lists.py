@@ -82,6 +82,21 @@ def test_the_cubes_must_share_their_bands(name):
     assert np.array_equal(model.good_bands_, axis > 0)
 
 
+@pytest.mark.parametrize("name", SIX)
+def test_a_band_that_is_empty_in_one_cube_costs_no_pixel(name):
+    good, model = np.arange(20) != 7, six_methods(ENDMEMBERS)[name]
+    model.fit([CUBE[:20], np.where(good, CUBE[20:], np.nan)])
+    assert np.array_equal(model.good_bands_, good)
+    assert not getattr(model, "n_excluded_", 0)
+
+
+def test_an_empty_cube_is_no_data_but_an_empty_list_is_an_error():
+    assert gpucube.PCA(2).fit([CUBE, CUBE[:2] * np.nan]).n_excluded_ == 60
+    for given, message in (([], "an empty list"), (iter([CUBE]), "an iterator")):
+        with pytest.raises(gpucube.InputError, match=message):
+            gpucube.PCA(2).fit(given)
+
+
 def test_no_result_replaces_another_cube_of_the_list(tmp_path):
     paths = [tmp_path / "a.npy", tmp_path / "b.npy"]
     for path in paths:

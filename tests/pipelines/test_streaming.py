@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from sklearn import cluster, ensemble, linear_model, neighbors, preprocessing, svm
+from sklearn import cluster, compose, ensemble, linear_model, neighbors, preprocessing, svm
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
@@ -72,14 +72,33 @@ def test_named_classes_become_their_places_and_minus_two_is_refused():
         gpucube.apply(svm.SVC().fit(TABLE, CLASSES - 1), CUBE)
 
 
-def test_a_model_takes_all_the_bands_or_the_good_ones():
-    good = np.arange(16) % 5 > 0
-    marked = Cube(CUBE, good_bands=good)
-    for bands in (good, np.ones(16, bool)):
-        model = linear_model.Ridge().fit(TABLE[:, bands], CLASSES)
-        assert_close(gpucube.apply(model, marked)[VALID], model.predict(TABLE[:, bands]), 1e-4)
-    with pytest.raises(gpucube.InputError, match="16 bands, of which 12 are good"):
-        gpucube.apply(svm.SVC().fit(TABLE[:, 1:], CLASSES), marked)
+@pytest.mark.parametrize(
+    "first", [gpucube.PCA(3), preprocessing.StandardScaler()], ids=["ours", "theirs"]
+)
+def test_a_model_gets_the_good_bands_and_never_a_bad_one(first):
+    good, model = np.arange(16) % 5 > 0, make_pipeline(clone(first), linear_model.Ridge())
+    marked, expected = (
+        Cube(CUBE, good_bands=good),
+        model.fit(TABLE[:, good], CLASSES).predict(TABLE[:, good]),
+    )
+    assert_close(gpucube.apply(model, marked)[VALID], expected, 1e-4)
+    with pytest.raises(gpucube.InputError, match="good_bands"):
+        gpucube.apply(model.fit(TABLE, CLASSES), marked)
+
+
+@pytest.mark.parametrize(("fitted", "given"), [("f8", "f4"), ("f4", "f8")])
+def test_a_model_that_insists_on_its_precision(fitted, given):
+    model = cluster.KMeans(3, random_state=0).fit(TABLE.astype(fitted))
+    assert np.array_equal(gpucube.apply(model, TABLE.astype(given)), model.labels_)
+
+
+def test_models_that_were_fitted_to_data_frames():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(TABLE, columns=[f"band {k}" for k in range(16)])
+    picking = compose.make_column_transformer(("passthrough", ["band 9", "band 2"]))
+    for first in (picking, gpucube.PCA(2).set_output(transform="pandas")):
+        model = make_pipeline(first, linear_model.Ridge()).fit(frame, CLASSES)
+        assert_close(gpucube.apply(model, CUBE)[VALID], model.predict(frame), 1e-4)
 
 
 def test_a_frame_without_a_valid_pixel_and_a_list(tmp_path):
