@@ -39,6 +39,7 @@ class Pixels(ABC):
     """A (pixels, width) table that belongs to a cube, for the length of one call."""
 
     first = 0  # the number that steps see for its first pixel: on a cluster, it is one block
+    _most_pixels = Mapping.most_pixels
     _travels = False  # whether its values cross the link to a GPU
 
     def __init__(
@@ -128,7 +129,8 @@ class Pixels(ABC):
 
     def plan_mapping(self, step: Mapping) -> Plan:
         result = Memory(step.width * step.out_dtype(self.real).itemsize)
-        return self.plan(step.memory(self.backend).plus(result), step.tile_factor)
+        plan = self.plan(step.memory(self.backend).plus(result), step.tile_factor)
+        return plan._replace(tile_pixels=min(plan.tile_pixels, step.most_pixels, self._most_pixels))
 
     def per_pixel(self, dtype: Any) -> PerPixel:
         """A value for each pixel, which steps change from pass to pass."""
@@ -287,7 +289,10 @@ class _Derived(Spectra):
         Pixels.__init__(self, cube, source.backend, source.budget, step.width, source.real)
         self._source, self._step = source, source._ready(step)
         self.shared = {}
-        self._piece = source.plan_mapping(step).tile_pixels
+        self._piece, self._most_pixels = (
+            source.plan_mapping(step).tile_pixels,
+            min(source._most_pixels, step.most_pixels),
+        )
         piece = source.reading.plus(step.memory(self.backend))
         self.reading = self.reading.plus(Memory(0, piece.per_pixel * self._piece + piece.fixed))
 

@@ -19,6 +19,7 @@ T = TypeVar("T")
 class Step:
     label: ClassVar[str]  # for progress reports
     tile_factor: ClassVar[int] = 1  # for steps that do so little that they need larger tiles
+    most_pixels = 2**62  # in a tile, for steps so slow that Ctrl-C would have to wait
     needs_table: ClassVar[bool] = False  # it reads the tile's values itself, not by operations
 
     def memory(self, backend: Backend) -> Memory:

@@ -1,6 +1,7 @@
 """Another library's estimators as a step. They get a tile's valid pixels as a NumPy table."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
@@ -18,23 +19,27 @@ from gpucube.engine.steps import Decoded, Mapping
 from gpucube.errors import InputError
 
 _TABLES = 3  # of a tile in float64: a guess at what another library needs
+_TRIAL_PIXELS, _SECONDS_FOR_A_TILE = 64, 0.5
 
 
 def pending(models: tuple[Any, ...], method: str, pixels: Spectra) -> Pending:
     good = _checked_bands(models[0], pixels.cube)
     reader, calls = Decoded.of(pixels.decoding(good), good), _Calls(models, method, pixels.real)
+    example = _example(pixels)
     try:
-        trial = calls(_example(pixels))
+        trial = calls(example)
     except (TypeError, ValueError):  # some models take only the precision that they were fitted in
         calls = _Calls(models, method, np.float32 if pixels.real == np.float64 else np.float64)
-        trial = calls(_example(pixels))
+        trial = calls(example)
     if trial.ndim > 2 or trial.dtype.kind not in "biuf":
         raise InputError(
             f"{method} must give one number or a row of numbers for each pixel, "
             f"and gave {trial.dtype} of shape {trial.shape} for one."
         )
     is_label = method == "predict" and not is_regressor(models[-1]) and trial.dtype.kind != "f"
-    step = (_Labels if is_label else _Values)(reader, calls, trial.size)
+    step = (_Labels if is_label else _Values)(
+        reader, calls, _most_pixels(calls, example, pixels.count), trial.size
+    )
     name = "class" if is_label else method.replace("_", " ")
     names = name if trial.ndim == 1 else [f"{name} {k + 1}" for k in range(trial.size)]
     return Pending(pixels, step, Result(names))
@@ -55,6 +60,19 @@ def _example(pixels: Spectra) -> np.ndarray:
     """One spectrum, for the model to show what it gives."""
     sample = probe(pixels, pixels.cube.good_bands)[:1]
     return np.nan_to_num(sample, nan=1) if len(sample) else np.ones((1, pixels.width))
+
+
+def _most_pixels(calls: "_Calls", example: np.ndarray, n_pixels: int) -> int:
+    """How many the model takes in a moment. Ctrl-C has to wait for one call."""
+    if n_pixels <= _TRIAL_PIXELS:
+        return _TRIAL_PIXELS
+    seconds = []
+    for count in (1, _TRIAL_PIXELS):
+        start = time.perf_counter()
+        calls(example.repeat(count, axis=0))
+        seconds.append(time.perf_counter() - start)
+    trials = _SECONDS_FOR_A_TILE / max(seconds[1] - seconds[0], 1e-6)
+    return _TRIAL_PIXELS << max(0, int(np.log2(trials)))
 
 
 class _Calls:
@@ -106,6 +124,7 @@ class _Values(Mapping):
     tile_factor = 8  # each call checks its input, and a forest's visits every tree
     reader: Decoded
     calls: _Calls
+    most_pixels: int = field()
     width: int
 
     def memory(self, backend: Backend) -> Memory:

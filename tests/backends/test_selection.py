@@ -12,6 +12,7 @@ import pytest
 import threadpoolctl
 
 import gpucube
+from gpucube import backends
 from gpucube.backends.threads import single_threaded_blas, thread_count
 from tests import support
 
@@ -156,3 +157,26 @@ forked.set()
 print(os.waitpid(child, 0)[1])
 """)
     assert printed == "0\n"
+
+
+def test_an_error_stops_the_jobs_that_have_not_started():
+    started = []
+
+    def job(run):
+        started.append(run)
+        threading.Event().wait(0.01)
+        return 1 / run.start
+
+    with backends.select("numpy", 2) as backend, pytest.raises(ZeroDivisionError):
+        list(backend.run(job, [range(k, k + 1) for k in range(500)], 500))
+    assert len(started) < 250
+
+
+@pytest.mark.parametrize("name", support.SIX)
+def test_one_model_serves_several_threads(backend, name):
+    cube, endmembers, _ = scene(24, 20, 3)
+    model = support.six_methods(endmembers, backend=backend)[name].fit(cube)
+    with ThreadPoolExecutor(4) as pool:
+        lines = list(pool.map(lambda k: support.result_of(model, cube[k::8]), range(8)))
+    whole = support.result_of(model, cube)
+    assert all(np.array_equal(part, whole[k::8]) for k, part in enumerate(lines))

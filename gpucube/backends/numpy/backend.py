@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -72,9 +72,8 @@ class NumpyBackend:
             while under_way:
                 yield under_way.popleft().result()
         finally:
-            for future in under_way:  # after an error, nothing may go on writing
-                if not future.cancel():
-                    future.exception()
+            # After an error, nothing may start, or go on writing.
+            wait([future for future in under_way if not future.cancel()])
 
     def flush(self) -> None:
         """Nothing is left under way."""
