@@ -14,6 +14,7 @@ import threadpoolctl
 import gpucube
 from gpucube import backends
 from gpucube.backends.threads import single_threaded_blas, thread_count
+from gpucube.synthetic import scene
 from tests import support
 
 X = support.mixture(300, 20, 3, 30)[0]
