@@ -22,7 +22,7 @@ from gpucube.cube import Cube, identities
 from gpucube.engine.budget import parse_size
 from gpucube.engine.progress import progress, report
 from gpucube.engine.results import deliver
-from gpucube.errors import BackendError, FormatError, GpucubeError, InputError, OutputExistsError
+from gpucube.errors import BackendError, FormatError, InputError, OutputExistsError
 from gpucube.io import envi, output
 from gpucube.io.envi_header import Header
 from gpucube.layout import runs
@@ -78,11 +78,11 @@ class Batch:
                     ahead += [reader.submit(self._prepare, *job) for job in jobs[k : k + 1]]
                     try:
                         counts[self._compute(ahead.pop(0).result())] += 1
-                    except (GpucubeError, OSError, MemoryError) as error:
+                    except Exception as error:  # whatever one file does, thousands wait behind it
                         if _fails_all(error):
                             raise
                         counts["Failed"] += 1
-                        why = explained(error)
+                        why = explained(error) or repr(error)
                         complain(why if why.startswith(str(path)) else f"{path}: {why}")
                     report("Cubes", k, len(jobs))
             finally:

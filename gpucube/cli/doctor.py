@@ -11,7 +11,7 @@ from gpucube.backends.protocol import padded
 from gpucube.backends.threads import thread_count
 from gpucube.cli.display import table
 from gpucube.engine.opening import open_spectra
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import uploaded
 from gpucube.synthetic import scene
 

@@ -10,7 +10,7 @@ from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_clas
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
 from gpucube.cluster.hdbscan import HDBSCAN
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.io import output
 

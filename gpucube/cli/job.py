@@ -19,7 +19,7 @@ from gpucube.cli import report
 from gpucube.cli.display import spans
 from gpucube.cube import Cube, identities
 from gpucube.engine.opening import open_spectra
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.errors import OutputExistsError
 from gpucube.io import output
 

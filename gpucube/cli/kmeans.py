@@ -10,7 +10,7 @@ from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_clas
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cluster.kmeans import KMeans
 from gpucube.cube import Cube
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 
 _FILES = ("labels.hdr", "clusters.csv")
 _SMALL = 20_000_000  # values; one start misses a rare class more often than not

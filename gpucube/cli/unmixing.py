@@ -8,7 +8,7 @@ from gpucube.cli.report import Section
 from gpucube.cube import Cube
 from gpucube.decomposition.pca import PCA
 from gpucube.decomposition.rank import rank_from
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.summation import moments_of
 from gpucube.unmixing.nnls import NNLS
 from gpucube.unmixing.vca import VCA

@@ -17,9 +17,9 @@ from gpucube.cluster.boruvka import spanning_tree
 from gpucube.cluster.embedding import Embedding
 from gpucube.cluster.tree import build_tree
 from gpucube.engine.gather import find_valid, in_range, sample_of
-from gpucube.engine.pixels import Spectra
 from gpucube.engine.progress import report
 from gpucube.engine.saving import storable
+from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError, MemoryLimitError
 from gpucube.layout import runs
 

@@ -8,8 +8,8 @@ from gpucube.backends.protocol import shift_dtype
 from gpucube.cluster.space import Space
 from gpucube.engine.bands import choose_bands, overflow, widened
 from gpucube.engine.estimator import check_enough
-from gpucube.engine.pixels import Spectra
 from gpucube.engine.saving import storable
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, Mapping, Projection
 from gpucube.engine.summation import moments_of
 

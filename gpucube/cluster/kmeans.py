@@ -24,9 +24,9 @@ from gpucube.engine.estimator import (
     random_state_of,
 )
 from gpucube.engine.joined import split
-from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable
+from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 
 MAX_CLUSTERS = 16384

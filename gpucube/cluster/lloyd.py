@@ -22,7 +22,7 @@ from gpucube.backends.protocol import (
 from gpucube.cluster.space import Nearest, Space
 from gpucube.engine.bands import no_valid_pixel, spread_over, widened
 from gpucube.engine.gather import table_for
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import Notes, PerPixel
 from gpucube.engine.steps import Largest, Reduction
 from gpucube.errors import InputError

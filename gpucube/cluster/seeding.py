@@ -8,7 +8,7 @@ from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cluster.lloyd import check_count, no_weight
 from gpucube.cluster.space import Space, SquaredDistances
 from gpucube.engine.bands import spread_pixels
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Largest
 
 _LEAST_SAMPLE, _SAMPLE_FOR_EACH_CLUSTER = 8192, 32

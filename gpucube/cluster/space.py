@@ -6,8 +6,9 @@ import numpy as np
 
 from gpucube.backends.host.centres import UNASSIGNED, prepare
 from gpucube.backends.protocol import PANEL, Array, Backend, Centres, Decoding, Memory, Tile
-from gpucube.engine.pixels import Pixels, Spectra
+from gpucube.engine.pixels import Pixels
 from gpucube.engine.saving import storable
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Mapping, Reduction
 from gpucube.engine.summation import frame_of

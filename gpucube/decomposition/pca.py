@@ -17,9 +17,9 @@ from gpucube.engine.estimator import (
     is_count,
 )
 from gpucube.engine.moments import Moments
-from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Projection, Total, WithResidual
 from gpucube.engine.summation import measure, moments_by, moments_of
 from gpucube.errors import InputError

@@ -9,7 +9,8 @@ import numpy as np
 from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile
 from gpucube.cube import Cube
-from gpucube.engine.pixels import Numbers, Spectra
+from gpucube.engine.pixels import Numbers
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Reduction
 from gpucube.errors import InputError
 

@@ -18,8 +18,8 @@ from gpucube.engine import saving
 from gpucube.engine.bands import axis_problem
 from gpucube.engine.moments import Moments
 from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
-from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import check_destinations
+from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -8,7 +8,7 @@ import numpy as np
 from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Decoding, Library
 from gpucube.engine.bands import no_valid_pixel, overflow
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, Projection
 from gpucube.layout import runs
 

@@ -10,7 +10,7 @@ import numpy as np
 from gpucube.engine.bands import no_valid_pixel
 from gpucube.engine.moments import Moments
 from gpucube.engine.opening import as_cube, is_multiset, matching, open_spectra
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.summation import measure, moments_of
 
 

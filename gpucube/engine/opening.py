@@ -11,7 +11,7 @@ from gpucube.cube import Cube
 from gpucube.engine.bands import axis_problem, empty_bands
 from gpucube.engine.budget import Budget, parse_size
 from gpucube.engine.joined import Joined, with_axis
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 
 

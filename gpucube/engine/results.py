@@ -13,7 +13,7 @@ import numpy as np
 from gpucube import io
 from gpucube.backends import share_memory
 from gpucube.cube import Cube, identities
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
 from gpucube.io import output

@@ -19,7 +19,7 @@ from gpucube.backends.protocol import (
 from gpucube.engine.bands import choose_bands, judge_bands, no_valid_pixel, overflow, probe
 from gpucube.engine.gather import table_for
 from gpucube.engine.moments import Moments
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Reduction
 
 _ROUNDING_GROWTH = 0.3  # n products summed in chunks of c are off by 0.3 eps c / sqrt(n)

@@ -13,8 +13,8 @@ from gpucube.backends.host.centres import MISSING
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import probe
-from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Pending, Result
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, Mapping
 from gpucube.errors import InputError
 

@@ -9,8 +9,8 @@ from typing import Any
 from gpucube.cube import Cube
 from gpucube.engine.estimator import Estimator, for_each_cube
 from gpucube.engine.opening import as_cube, open_spectra
-from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import LATER, Pending, deliver
+from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.pipelines import foreign
 from gpucube.pipelines.models import load, steps_of

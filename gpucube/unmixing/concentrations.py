@@ -9,7 +9,7 @@ from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, padded
 from gpucube.caching import cached
 from gpucube.engine.bands import probe, widened
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Mapping, Projection, Reduction
 from gpucube.engine.summation import commonest

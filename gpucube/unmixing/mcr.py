@@ -21,9 +21,9 @@ from gpucube.engine.estimator import (
 from gpucube.engine.joined import with_axis
 from gpucube.engine.multiset import open_all, pooled_moments
 from gpucube.engine.opening import for_each, is_multiset
-from gpucube.engine.pixels import Spectra
 from gpucube.engine.results import Result, check_destinations, deliver
 from gpucube.engine.saving import storable
+from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.unmixing import givens, starts
 from gpucube.unmixing.als import Alternation, Outcome

@@ -10,9 +10,10 @@ from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands, widened
 from gpucube.engine.estimator import Transformer, check_choice, for_each_cube, numbers
-from gpucube.engine.pixels import Pixels, Spectra
+from gpucube.engine.pixels import Pixels
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Projection, WithResidual
 from gpucube.errors import InputError
 

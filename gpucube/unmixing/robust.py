@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucube.decomposition.rank import rank_from
 from gpucube.engine.moments import Moments
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Total
 from gpucube.engine.summation import measure
 from gpucube.unmixing import screening, simplex

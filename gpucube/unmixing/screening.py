@@ -10,7 +10,7 @@ import numpy as np
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile
 from gpucube.engine.bands import widened
 from gpucube.engine.moments import Moments
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, WithResidual
 from gpucube.unmixing.subspace import Noise, Subspace
 

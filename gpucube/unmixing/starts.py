@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from gpucube.engine.bands import spread_pixels, widened
 from gpucube.engine.moments import Moments
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.unmixing.als import Alternation
 from gpucube.unmixing.concentrations import Member
 from gpucube.unmixing.constraints import Constraints, Rules

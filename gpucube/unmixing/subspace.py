@@ -7,7 +7,7 @@ import numpy as np
 from gpucube.decomposition.rank import noise_edge
 from gpucube.engine.bands import widened
 from gpucube.engine.moments import Moments
-from gpucube.engine.pixels import Spectra
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Projection
 
 

@@ -14,8 +14,8 @@ from gpucube.engine.estimator import (
     random_state_of,
 )
 from gpucube.engine.moments import Moments
-from gpucube.engine.pixels import Spectra
 from gpucube.engine.saving import storable
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.summation import moments_of
 from gpucube.errors import InputError
 from gpucube.unmixing import simplex

@@ -34,7 +34,7 @@ def test_any_width_tile_and_direction(seed, monkeypatch):
     stored = memory.copy_of(values[flip].transpose(axes)).transpose(np.argsort(axes))[flip]
     options = {"valid": rng.random((9, width)) > 0.1, "nodata": 77} if seed > 7 else {}
     monkeypatch.setattr("gpucube.engine.budget.Budget.plan", lambda *_: Plan(tile, 2))
-    monkeypatch.setattr("gpucube.engine.pixels.Spectra.keep", lambda _: None)
+    monkeypatch.setattr("gpucube.engine.spectra.Spectra.keep", lambda _: None)
     with open_spectra(stored) as pixels:
         assert isinstance(pixels.tile(range(9), as_table=False).values, Lines)
     both = (results(Cube(array, **options), endmembers) for array in (stored, values))

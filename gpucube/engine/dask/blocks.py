@@ -20,8 +20,9 @@ from gpucube.engine.budget import Budget
 from gpucube.engine.dask import tasks
 from gpucube.engine.dask.tasks import BlockReader, Parcel, Slot, Task
 from gpucube.engine.dask.workers import Workers, unique
-from gpucube.engine.pixels import Numbers, Spectra
+from gpucube.engine.pixels import Numbers
 from gpucube.engine.progress import report
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Reduction, rebuilt
 from gpucube.layout import runs
 

@@ -14,7 +14,8 @@ from gpucube.backends.protocol import Array, Backend, Tile
 from gpucube.backends.threads import single_threaded_blas, thread_count
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget
-from gpucube.engine.pixels import Numbers, Spectra
+from gpucube.engine.pixels import Numbers
+from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import Notes, PerPixel
 from gpucube.engine.steps import Mapping, Reduction, rebuilt
 from gpucube.layout import BlockOrder

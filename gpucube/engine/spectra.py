@@ -1,0 +1,167 @@
+"""A cube's pixels as methods get them, and the tables that they make from those."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpucube.backends import to_host
+from gpucube.backends.protocol import (
+    Array,
+    Backend,
+    Memory,
+    Tile,
+)
+from gpucube.caching import cached
+from gpucube.cube import Cube
+from gpucube.engine.budget import Budget
+from gpucube.engine.computed import Computed
+from gpucube.engine.pixels import Numbers, Pixels
+from gpucube.engine.steps import Mapping
+from gpucube.layout import is_table, runs
+
+_DERIVED_SHARE = 0.95  # of the free room: such tables save the most for each byte
+
+
+class Spectra(Pixels):
+    """The cube's own pixels."""
+
+    def __init__(self, cube: Cube, backend: Backend, budget: Budget, dtype: Any = None) -> None:
+        super().__init__(cube, backend, budget, cube.n_bands, np.dtype(dtype or cube.tile_dtype))
+        # Only a GPU has a link to cross. Behind it, a tile lands in slots and is then rearranged.
+        self._travels = backend.xp is not np and cube.device_array is None
+        n_copies = 2 if self._travels else int(cube.copies_on_read)
+        self.reading = self.reading.plus(Memory(n_copies * cube.n_bands * self.dtype.itemsize))
+        self.shared: dict[Any, Any] = {}  # what one method found and the next can use
+
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
+        parts, flags = self.cube.read(numbers)
+        valid = None if flags is None else self.backend.load(flags, np.dtype(bool)).reshape(-1)
+        values = None
+        if not (as_table or self.cube.copies_on_read) and isinstance(numbers, range):
+            values = self.backend.in_place(self._arranged, numbers, self.dtype)
+        values = self.backend.load(parts, self.dtype) if values is None else values
+        return Tile(values, valid, int(numbers[0]))
+
+    @cached
+    def _arranged(self) -> Any:
+        return self.cube.order.arrange(self.cube.stored())
+
+    def expect_passes(self) -> None:
+        """Say that several passes follow, so that pixels cross the link to a GPU only once."""
+        if self._travels and self._kept is None:
+            self._keep("Uploading", self.plan(Memory()), self.cube.valid is not None)
+
+    def keep(self) -> None:
+        """Say that many passes follow, so that even rearranging the pixels each time would tell."""
+        parts, _ = self.cube.read(range(self.count)) if not self.cube.copies_on_read else ([], None)
+        if self._kept is None and (self._travels or not is_table(parts, self.dtype)):
+            self._keep("Loading", self.plan(Memory()), self.cube.valid is not None)
+
+    def on_host(self, numbers: Numbers) -> np.ndarray:
+        """Return a few pixels in float64, with NaN where there is no value."""
+        tile = self._with_room(partial(self.tile, numbers))
+        spectra = self.cube.physical(to_host(tile.values))
+        if tile.valid is not None:
+            spectra[~to_host(tile.valid)] = np.nan
+        return spectra
+
+    def in_float64(self) -> "Spectra":
+        """The same pixels, for the few computations that float32 would spoil."""
+        return self if self.dtype == np.float64 else _Widened(self)
+
+    def without(self, step: Mapping) -> "Spectra":
+        """Mask the pixels for which a step of width 1 gives anything but 0."""
+        return _Masked(self, self.derive(step))
+
+    def subset(self, numbers: np.ndarray) -> "Spectra":
+        """Some of the pixels, as a table of their own. What fits stays resident."""
+        return _Subset(self, numbers)
+
+    def through(self, step: Mapping) -> "Spectra":
+        """A mapping's result as a cube for another method. Each pass computes it afresh."""
+        return _Derived(self, step)
+
+    def derive(self, step: Mapping) -> "Spectra":
+        """The same, but what fits stays resident."""
+        derived = _Derived(self, step)
+        derived._keep(step.label, self.plan_mapping(step), masked=False, share=_DERIVED_SHARE)
+        return derived
+
+    def lazy(self, step: Mapping) -> Any:
+        """A mapping's result as a lazy array, where the input is one; or else None."""
+
+    def with_table(self, step: Mapping, chosen: np.ndarray, function: Callable[..., Any]) -> Any:
+        """Call `function(backend, table)` in one place. `table()` gives it what `gather` would."""
+        return function(self.backend, partial(self.gather, step, chosen))
+
+    def gather(self, step: Mapping, chosen: np.ndarray, layout: str = "C") -> Array:
+        """A mapping's result for the flagged pixels, as one table on the backend."""
+        xp, at = self.backend.xp, 0
+        table = xp.empty((int(np.count_nonzero(chosen)), step.width), self.real, order=layout)
+        with closing(self.each(step)) as tiles:
+            for rows, part in tiles:
+                if not chosen[rows].all():
+                    part = part.take(xp.asarray(np.flatnonzero(chosen[rows])), axis=0)
+                table[at : at + len(part)] = part
+                at += len(part)
+        return table
+
+
+class _Derived(Spectra):
+    def __init__(self, source: Pixels, step: Mapping) -> None:
+        cube = Computed(source.cube, step.width, source.real)
+        Pixels.__init__(self, cube, source.backend, source.budget, step.width, source.real)
+        self._source, self._step = source, source._ready(step)
+        self.shared, self._most_pixels = {}, min(source._most_pixels, step.most_pixels)
+        self._piece = source.plan_mapping(step).tile_pixels
+        piece = source.reading.plus(step.memory(self.backend))
+        self.reading = self.reading.plus(Memory(0, piece.per_pixel * self._piece + piece.fixed))
+
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
+        out = self.backend.xp.empty((len(numbers), self.width), self.dtype)
+        for part in runs(len(numbers), self._piece):
+            rows = slice(part.start, part.stop)
+            self._step(
+                self.backend, self._source.tile(numbers[rows], self._step.needs_table), out[rows]
+            )
+        return Tile(out, None, int(numbers[0]))
+
+
+class _Subset(Spectra):
+    def __init__(self, source: Spectra, numbers: np.ndarray) -> None:
+        super().__init__(source.cube, source.backend, source.budget, source.dtype)
+        self._source, self._numbers, self.count = source, numbers, len(numbers)
+        self.reading = source.reading.plus(Memory(self.width * self.dtype.itemsize + 32))
+        self._keep("Sampling", self.plan(Memory()), source.cube.valid is not None)
+
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
+        rows = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+        return self._source.tile(self._numbers[rows])._replace(start=int(numbers[0]))
+
+
+class _Widened(Spectra):
+    def __init__(self, source: Spectra) -> None:
+        super().__init__(source.cube, source.backend, source.budget, np.float64)
+        self._source, self.reading = source, source.reading.plus(Memory(8 * self.width))
+
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
+        values, valid, start = self._source.tile(numbers)
+        return Tile(values.astype(np.float64), valid, start)
+
+
+class _Masked(Spectra):
+    def __init__(self, source: Spectra, flags: Pixels) -> None:
+        super().__init__(source.cube, source.backend, source.budget)
+        self._source, self._flags = source, flags
+        self.reading = source.reading.plus(flags.reading)
+
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
+        values, valid, start = self._source.tile(numbers, as_table)
+        unflagged = self._flags.tile(numbers).values[:, 0] == 0
+        return Tile(values, unflagged if valid is None else unflagged & valid, start)
+
+    def expect_passes(self) -> None:
+        self._source.expect_passes()
