@@ -77,15 +77,14 @@ def test_each_step_stays_within_what_it_declares(backend, stored, monkeypatch, r
     if stored != "f4":
         cube = Cube(support.LAYOUTS["bsq"]((values * 1e4).astype("u2")), scale=1e-4)
     every_step(cube[:30, :30], endmembers, amounts[:30, :30], backend)  # compiles
-    declared, excess, run_pass = {}, {}, pixels.run_pass
+    declared, excess, run_pass = [], {}, pixels.run_pass
 
     def plan(budget, n_pixels, reading, step, *_):
-        made = Plan(tile, 1)
-        declared[id(made)] = made, reading.plus(step)
-        return made
+        declared.append(reading.plus(step))
+        return Plan(tile, 1)
 
     def measured_pass(chosen, budget, label, job, plan, count, **options):
-        need = declared[id(plan)][1]
+        need = declared[-1]
 
         def measured(run):
             with peak_bytes(chosen.name) as peak:
