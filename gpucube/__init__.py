@@ -16,7 +16,7 @@ from gpucube.version import __version__ as __version__
 if TYPE_CHECKING:
     from sklearn.exceptions import NotFittedError
 
-    from gpucube import maps
+    from gpucube import maps, plot
     from gpucube.cluster.hdbscan import HDBSCAN
     from gpucube.cluster.kmeans import KMeans
     from gpucube.cube import Cube
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gpucube.pipelines.models import Pipeline, load, save
     from gpucube.pipelines.streaming import apply
     from gpucube.unmixing.constraints import Constraints
+    from gpucube.unmixing.library import Library
     from gpucube.unmixing.mcr import MCRALS
     from gpucube.unmixing.nnls import NNLS
     from gpucube.unmixing.vca import VCA
@@ -44,6 +45,7 @@ __all__ = [
     "GpucubeError",
     "InputError",
     "KMeans",
+    "Library",
     "MemoryLimitError",
     "NotFittedError",
     "OutputExistsError",
@@ -53,6 +55,7 @@ __all__ = [
     "load",
     "maps",
     "open",
+    "plot",
     "progress",
     "save",
 ]
@@ -63,6 +66,7 @@ _HOMES = {
     "Cube": "gpucube.cube",
     "HDBSCAN": "gpucube.cluster.hdbscan",
     "KMeans": "gpucube.cluster.kmeans",
+    "Library": "gpucube.unmixing.library",
     "MCRALS": "gpucube.unmixing.mcr",
     "NNLS": "gpucube.unmixing.nnls",
     "NotFittedError": "sklearn.exceptions",
@@ -79,8 +83,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "maps":
-        return import_module("gpucube.maps")
+    if name in ("maps", "plot"):
+        return import_module(f"gpucube.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpucube' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

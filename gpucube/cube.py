@@ -9,10 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpucube import interop
 from gpucube.backends import is_dask, on_device, share_memory, to_host
 from gpucube.caching import cached
 from gpucube.errors import InputError
-from gpucube.layout import BlockOrder, LazyView, PixelOrder, pieces, slowest_first
+from gpucube.intake import bands_last, checked, mapped_files
+from gpucube.interop.kinds import Kind
+from gpucube.layout import BlockOrder, PixelOrder, pieces, slowest_first
+from gpucube.lazy import LazyView, Shelf, Slabs, slab_bytes
+from gpucube.metadata import georeference as maps
 
 _PER_BAND = ("wavelengths", "fwhm", "band_names", "good_bands", "scale", "offset")
 
@@ -23,9 +28,9 @@ class Cube:
     Parameters
     ----------
     array : array or Cube
-        A table of spectra, an image or a volume: NumPy (also memory-mapped or masked), CuPy, Dask,
-        or a chunked HDF5 or Zarr array. A Cube passes on whatever is not given here, and what
-        it masks stays masked.
+        A table of spectra, an image or a volume: NumPy (also memory-mapped or masked), CuPy,
+        PyTorch, JAX, Dask, xarray, pandas, or a chunked HDF5 or Zarr array. What a Cube, an xarray
+        or a table says of itself applies unless it is given here, and what it masks stays masked.
     wavelengths : (bands,) array, optional
     nodata : number, optional
         The stored value that stands for "no value". NaN and infinity always do.
@@ -33,13 +38,20 @@ class Cube:
         True for the pixels to use.
     good_bands : (bands,) boolean array, optional
         True for the bands to use.
-    band_axis : int, default -1
-        Where the bands are in `array`. In the cube they are always last.
+    band_axis : int, optional
+        Where the bands are in `array`: by default last, or where xarray's names say. In the cube
+        they are always last.
     wavelength_units, fwhm, band_names : optional
     scale, offset : number or (bands,) array, optional
         A stored value means `value * scale + offset`.
     georeference : mapping, optional
         ENVI header entries that place the image on a map. Results inherit them.
+    coordinates : mapping, optional
+        For each spatial axis in order, its name and the positions along it.
+    labels : array of text, of the spatial shape, optional
+        Each spectrum's name or class.
+    bottom_up : bool, default False
+        Whether pictures have the first row at the bottom.
     paths : sequence of paths, optional
         The files behind the array. No result may replace them.
     """
@@ -54,9 +66,14 @@ class Cube:
     scale: np.ndarray
     offset: np.ndarray
     georeference: Mapping[str, str] | None = None
+    coordinates: dict[str, np.ndarray] | None = None
+    labels: np.ndarray | None = None
+    bottom_up: bool = False
     paths: tuple[Path, ...] = ()
+    kind: Kind = Kind()
     part_shapes: list[tuple[int, ...]] | None = None  # of the cubes that it joins
     _chosen_bands: np.ndarray | None = None  # a list of bands has no strided view
+    _shelf: Shelf | None = None
 
     def __init__(
         self,
@@ -65,7 +82,7 @@ class Cube:
         nodata: float | None = None,
         valid: ArrayLike | None = None,
         good_bands: ArrayLike | None = None,
-        band_axis: int = -1,
+        band_axis: int | None = None,
         *,
         wavelength_units: str | None = None,
         fwhm: ArrayLike | None = None,
@@ -73,19 +90,25 @@ class Cube:
         scale: ArrayLike | None = None,
         offset: ArrayLike | None = None,
         georeference: Mapping[str, str] | None = None,
+        coordinates: Mapping[str, ArrayLike] | None = None,
+        labels: ArrayLike | None = None,
+        bottom_up: bool = False,
         paths: Sequence[Path] = (),
     ) -> None:
         if isinstance(array, Cube):
-            if band_axis not in (-1, array.ndim - 1):
+            if band_axis not in (None, -1, array.ndim - 1):
                 raise InputError("A Cube's bands are always last: leave band_axis out.")
             vars(self).update(vars(array))
-            for name in ("order", "blocks"):  # a slice has its own
+            for name in ("order", "blocks", "_slabs"):  # a slice has its own
                 vars(self).pop(name, None)
         else:
-            self._data = _bands_last(array, band_axis)
+            own, self.kind = interop.unpacked(array, band_axis)
+            self._data = bands_last(values := own.pop("array"), own.pop("band_axis"))
             self.good_bands = np.ones(self.n_bands, bool)
             self.scale, self.offset = np.ones(self.n_bands), np.zeros(self.n_bands)
-            self.paths = _mapped_files(array)
+            self.paths = mapped_files(values)
+            if own:
+                Cube.__init__(self, self, **own)
         for name, values, kind in (
             ("wavelengths", wavelengths, float),
             ("fwhm", fwhm, float),
@@ -97,14 +120,24 @@ class Cube:
             if values is not None:
                 if name in ("scale", "offset") and np.ndim(values) == 0:
                     values = np.full(self.n_bands, values)
-                values = _checked(name, values, (self.n_bands,), kind)
+                values = checked(name, values, (self.n_bands,), kind)
                 setattr(self, name, values & self.good_bands if kind is bool else values.copy())
         if valid is not None:
-            mask = _checked("valid", valid, self.shape[:-1], bool)
+            mask = checked("valid", valid, self.shape[:-1], bool)
             self.valid = mask if self.valid is None else mask & self.valid
         if nodata is not None:
             with np.errstate(over="ignore"):  # round it as the stored values were rounded
                 self.nodata = float(self.dtype.type(nodata) if self.dtype.kind == "f" else nodata)
+        if labels is not None:
+            self.labels = checked("labels", labels, self.shape[:-1], str)
+        if coordinates:
+            if len(coordinates) != self.ndim - 1:
+                raise InputError(f"coordinates must name each of the {self.ndim - 1} spatial axes.")
+            self.coordinates = {
+                name: checked(f"The coordinate {name}", along, (size,), float)
+                for (name, along), size in zip(coordinates.items(), self.shape, strict=False)
+            }
+        self.bottom_up = bottom_up or self.bottom_up
         self.wavelength_units = wavelength_units or self.wavelength_units
         self.georeference = georeference or self.georeference
         self.paths = (*self.paths, *paths)
@@ -163,9 +196,36 @@ class Cube:
         plain = not (isinstance(self._data, LazyView) or np.ma.isMaskedArray(self._data))
         return not plain or self._chosen_bands is not None
 
+    @property
+    def is_lazy(self) -> bool:
+        """Whether the values are still in their file."""
+        return isinstance(self._data, LazyView) or bool(mapped_files(self._data))
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        """The spatial shape of what has to be read for one pixel."""
+        return (
+            self._data.chunks[:-1] if isinstance(self._data, LazyView) else (1,) * (self.ndim - 1)
+        )
+
+    @property
+    def slab_bytes(self) -> int:
+        """The size of the slabs in which a chunked array is best read; 0 for other arrays."""
+        return slab_bytes(self.order.arrange(self._data)) if isinstance(self._data, LazyView) else 0
+
+    def shelved(self, shelf: Shelf) -> "Cube":
+        """The same cube, which reads slabs and keeps the last ones on the shelf."""
+        cube = Cube(self)
+        cube._shelf, vars(cube)["order"] = shelf, self.order
+        return cube
+
+    @cached
+    def _slabs(self) -> Slabs:
+        return Slabs(self.order.arrange(self._data), self._shelf or Shelf(0))
+
     def overlaps(self, array: Any) -> bool:
         """Whether writing to an array could change this cube."""
-        mapped = identities(_mapped_files(array)) & identities(self.paths)
+        mapped = identities(mapped_files(array)) & identities(self.paths)
         return bool(mapped) or share_memory(self._data, array)
 
     @cached
@@ -173,8 +233,9 @@ class Cube:
         """How the pixels are numbered."""
         if self.blocks is not None:
             return BlockOrder(self.blocks.chunks[:-1])
-        strides = getattr(self._data, "strides", (0,) * self.ndim)
-        return PixelOrder(self.shape[:-1], slowest_first(strides[:-1]))
+        if isinstance(self._data, LazyView):
+            return PixelOrder(self.shape[:-1], tuple(np.argsort(self._data.places[:-1]).tolist()))
+        return PixelOrder(self.shape[:-1], slowest_first(self._data.strides[:-1]))
 
     def in_row_order(self) -> "Cube":
         """The same cube, numbered row by row however it lies in memory."""
@@ -188,22 +249,33 @@ class Cube:
         cube._data, cube._chosen_bands = array, None
         return cube
 
+    def with_bands(self, array: Any) -> "Cube":
+        """A cube of other values for the same pixels."""
+        cube = Cube(array)
+        for name in ("georeference", "coordinates", "bottom_up", "paths"):
+            setattr(cube, name, getattr(self, name))
+        cube.kind = self.kind if self.kind.columns is None else Kind()
+        return cube
+
     def stored(self) -> Any:
         """All the values as they are stored: a view, if one will do."""
         return self._materialise(self._data)
 
+    def unread(self) -> Any:
+        """The same, but a chunked array stays a `LazyView`."""
+        return self._data if self._chosen_bands is None else self.stored()
+
     def read(self, numbers: range | np.ndarray) -> tuple[list[Any], list[Any] | None]:
         """Return the stored values of some pixels, and their part of `valid`, each in pieces."""
         valid = None if self.valid is None else self.valid[..., None]
+        is_chunked = isinstance(self._data, LazyView)
         if isinstance(numbers, range):
-            parts = pieces(self.order.arrange(self._data), numbers)
+            whole = self.order.arrange(self._data)
+            parts = self._slabs.run(numbers) if is_chunked else pieces(whole, numbers)
             flags = None if valid is None else pieces(self.order.arrange(valid), numbers)
         else:
             at = self.order.coordinates(numbers)
-            if isinstance(self._data, LazyView):
-                parts = [np.stack([self._data[pixel] for pixel in zip(*at, strict=True)])]
-            else:
-                parts = [self._data[at]]
+            parts = [self._slabs.some(numbers) if is_chunked else self._data[at]]
             flags = None if valid is None else [valid[at]]
         return [self._materialise(part) for part in parts], flags
 
@@ -221,7 +293,8 @@ class Cube:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise InputError("A Cube is converted by copying: leave copy=False out.")
-        stored = to_host(self.stored())
+        with self.kind.stream():
+            stored = to_host(self.stored())
         values = self.physical(stored, np.result_type(self.tile_dtype, np.float32))
         if self.valid is not None:
             values[~self.valid] = np.nan
@@ -242,13 +315,19 @@ class Cube:
         for name in _PER_BAND:
             if (values := getattr(self, name)) is not None:
                 setattr(cube, name, values[bands])
-        if self.valid is not None:
-            cube.valid = self.valid[(*spatial, ...)]
-        if any(
-            not isinstance(part, slice) or range(size)[part] != range(size)
-            for part, size in zip(spatial, self.shape, strict=False)
-        ):
-            cube.georeference = None  # it describes the whole image
+        for name in ("valid", "labels"):
+            if (values := getattr(self, name)) is not None:
+                setattr(cube, name, values[(*spatial, ...)])
+        if self.coordinates:
+            along = zip(self.coordinates.items(), spatial, strict=True)
+            kept = {name: values[part] for (name, values), part in along if isinstance(part, slice)}
+            cube.coordinates = kept or None
+        whole = [range(size) for size in self.shape[:-1]]
+        parts: list[Any] = [along[part] for along, part in zip(whole, spatial, strict=True)]
+        if self.georeference and parts != whole:
+            is_image = cube.ndim == self.ndim == 3
+            cube.georeference = maps.cropped(self.georeference, *parts) if is_image else None
+        cube.kind, cube._shelf = self.kind.sliced(spatial, bands), None
         return cube
 
     def __len__(self) -> int:
@@ -256,6 +335,11 @@ class Cube:
 
     def __repr__(self) -> str:
         return f"<Cube {' x '.join(map(str, self.shape))}, {self.dtype.name}>"
+
+    def _repr_html_(self) -> str:
+        from gpucube import overview
+
+        return overview.html(self)
 
     def _materialise(self, part: Any) -> Any:
         if isinstance(part, LazyView):
@@ -272,48 +356,6 @@ class Cube:
 def identities(paths: Sequence[Path]) -> set[tuple[int, int]]:
     """What stays the same for the files that exist, under any of their names."""
     return {(status.st_dev, status.st_ino) for status in map(Path.stat, filter(Path.exists, paths))}
-
-
-def _bands_last(array: Any, band_axis: int) -> Any:
-    if isinstance(array, str | Path):
-        raise InputError("Cube takes an array: open a file with gpucube.open.")
-    if hasattr(array, "tocsr"):
-        raise InputError("Sparse input is not supported: convert it with toarray().")
-    if is_dask(array) and np.isnan(array.shape).any():
-        raise InputError("This Dask array's size is unknown: call its compute_chunk_sizes() first.")
-    chunked = hasattr(array, "chunks") and not (hasattr(array, "dims") or is_dask(array))
-    if not (chunked or is_dask(array) or on_device(array) or np.ma.isMaskedArray(array)):
-        array = np.asarray(array)
-        if array.dtype == object:
-            array = array.astype(np.float64)
-    if array.dtype.kind == "c":
-        raise InputError("Complex data not supported: pass its magnitude or its real part.")
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"A cube holds numbers, not {array.dtype}: convert the array first.")
-    axes = list(range(len(array.shape)))
-    if not -len(axes) <= band_axis < len(axes):
-        raise InputError(f"An array of shape {array.shape} has no axis {band_axis} for the bands.")
-    axes.append(axes.pop(band_axis))
-    if is_dask(array) and axes == sorted(axes):
-        return array  # so that a persisted one is still known as such
-    return LazyView(array, axes) if chunked else array.transpose(axes)
-
-
-def _mapped_files(array: Any) -> tuple[Path, ...]:
-    while isinstance(array, np.ndarray):
-        if isinstance(array, np.memmap) and array.filename:
-            return (Path(array.filename),)
-        array = array.base
-    return ()
-
-
-def _checked(name: str, values: Any, shape: tuple[int, ...], kind: type) -> np.ndarray:
-    array = to_host(values)
-    if array.shape != shape:
-        raise InputError(f"{name} has shape {array.shape}, but this cube needs {shape}.")
-    if kind is bool and array.dtype != bool and not np.isin(array, (0, 1, 255)).all():
-        raise InputError(f"{name} must be a mask of True and False, where True means: use it.")
-    return array.astype(kind, copy=False)
 
 
 def _one_per_axis(key: Any, ndim: int) -> list[Any]:

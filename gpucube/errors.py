@@ -25,6 +25,6 @@ class OutputExistsError(GpucubeError, FileExistsError):
     """Writing the result would replace a file."""
 
 
-def cause_of(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     """Another library's error in a few words, to quote in one of ours."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -48,9 +48,9 @@ class PixelOrder:
 
     def arrange(self, array: Any) -> Any:
         """View a (..., width) array in this order, and as a table where that needs no copy."""
+        array = array.transpose(*self.axes, len(self.axes))
         if not hasattr(array, "strides"):
             return array
-        array = array.transpose(*self.axes, len(self.axes))
         steps = [(n, s) for n, s in zip(array.shape[:-1], array.strides, strict=False) if n > 1]
         if all(outer == n * inner for (_, outer), (n, inner) in pairwise(steps)):
             return array.reshape(math.prod(self.shape), array.shape[-1])
@@ -149,29 +149,3 @@ def split_like(table: Any, parts: list[Any]) -> Iterator[tuple[Any, Any]]:
         count = math.prod(part.shape[:-1])
         yield table[at : at + count].reshape(part.shape), part
         at += count
-
-
-class LazyView:
-    """A transposed, sliced view of a chunked array (HDF5, Zarr) that reads only when converted."""
-
-    def __init__(self, source: Any, axes: list[int], index: list[Any] | None = None) -> None:
-        self._source, self._axes = source, axes
-        self._index = index or [range(size) for size in source.shape]
-        self.shape = tuple(len(self._index[axis]) for axis in axes)
-        self.dtype = np.dtype(source.dtype)
-
-    def __getitem__(self, key: tuple[int | slice, ...]) -> "LazyView":
-        index = list(self._index)
-        for axis, part in zip(self._axes, key, strict=False):
-            index[axis] = index[axis][part]
-        return LazyView(self._source, [a for a in self._axes if isinstance(index[a], range)], index)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        key = tuple(_ascending(part) if isinstance(part, range) else part for part in self._index)
-        values = np.asarray(self._source[key], dtype).transpose(np.argsort(np.argsort(self._axes)))
-        return values[tuple(np.s_[:: np.sign(self._index[axis].step)] for axis in self._axes)]
-
-
-def _ascending(part: range) -> slice:
-    part = part if part.step > 0 else part[::-1]
-    return slice(part.start, part.stop, part.step) if part else slice(0, 0)

@@ -13,6 +13,7 @@ from tests.emulator import settings
 
 if support.EMULATED:
     sys.modules["cupy"] = stand_in
+    sys.modules["cupyx"] = None  # Dask would leave the real one half imported
 elif os.environ.get("GPUCUBE_TEST_NO_POOL"):  # for compute-sanitizer
     __import__("cupy").cuda.set_allocator(None)
 os.environ["GPUCUBE_BACKEND"] = "numpy"

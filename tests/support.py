@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,13 @@ def reference_scene(name):
 
 def raman_table(name):
     return np.genfromtxt(data(f"raman_tables/{name}.csv.xz"), delimiter=",", skip_header=1)[:, :-3]
+
+
+def module(name):
+    """An optional library."""
+    need(importlib.util.find_spec(name.partition(".")[0]), f"needs {name}")
+    with warnings.catch_warnings(action="ignore"):
+        return importlib.import_module(name)
 
 
 def is_slow(backend):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpucube.backends.exchange import imported
 from gpucube.backends.protocol import Backend
 from gpucube.errors import BackendError, InputError
 
@@ -24,7 +25,7 @@ def is_dask(array: Any) -> bool:
 
 
 def to_host(array: Any) -> np.ndarray:
-    return array.get() if on_device(array) else np.asarray(array)
+    return array.get() if on_device(array := imported(array)) else np.asarray(array)
 
 
 @contextmanager
@@ -74,7 +75,9 @@ def select(name: str, n_threads: int, device_array: Any = None) -> Backend:
     """Make the backend for one call."""
     if (name := resolve(name, device_array)) == "numpy":
         if device_array is not None:
-            raise BackendError('The "numpy" backend cannot read a CuPy array: pass array.get().')
+            raise BackendError(
+                'The "numpy" backend cannot read a GPU\'s array: pass array.get() or tensor.cpu().'
+            )
         from gpucube.backends.numpy.backend import NumpyBackend
 
         return NumpyBackend(n_threads)

@@ -9,9 +9,11 @@ from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from gpucube import io
 from gpucube.backends import check_name
 from gpucube.backends.threads import thread_count
 from gpucube.cli import classes
@@ -23,13 +25,12 @@ from gpucube.engine.budget import parse_size
 from gpucube.engine.progress import progress, report
 from gpucube.engine.results import deliver
 from gpucube.errors import BackendError, FormatError, InputError, OutputExistsError
-from gpucube.io import envi, output
-from gpucube.io.envi_header import Header
+from gpucube.io import envi, formats, output, zarr_store
+from gpucube.io.guards import files_in
 from gpucube.layout import runs
 from gpucube.pipelines.models import load, steps_of
 from gpucube.pipelines.streaming import Chain
 
-_ORIGIN = "gpucube origin"
 _READ_AHEAD, _PIECE = 1 << 30, 1 << 18  # bytes
 
 
@@ -59,16 +60,18 @@ class Batch:
         self._reading = reading = reading._replace(nodata=nodata)
         with model.open("rb") as file:
             self._recipe = hashlib.file_digest(file, "sha256")
-        self._recipe.update(repr((self._chain.method, *reading._replace(scheduler=None))).encode())
+        options = *reading._replace(scheduler=None)[:-1], *filter(None, [reading.shape])
+        self._recipe.update(repr((self._chain.method, *options)).encode())
         self._overwrite, self._stopped = overwrite, Event()
         self._claimed: dict[Path, str] = {}
         self._inputs: set[tuple[int, int]] = set()
 
-    def run(self, paths: list[Path], out: Path) -> dict[str, Any]:
+    def run(self, paths: list[Path], out: Path, suffix: str) -> dict[str, Any]:
         """Report each file that fails, and go on. Returns the facts for the terminal."""
         check_folder(out)
         counts = dict.fromkeys(("Done", "Skipped", "Failed"), 0)
-        start, jobs = time.perf_counter(), list(zip(paths, _results(paths, out), strict=True))
+        results = [out / f"{name}{suffix}" for name in _names(paths)]
+        start, jobs = time.perf_counter(), list(zip(paths, results, strict=True))
         self._inputs = identities([file for path in paths for file in _files_of(path)])
         report("Cubes", 0, len(jobs))
         with ThreadPoolExecutor(1) as reader:
@@ -97,7 +100,7 @@ class Batch:
         if claimed not in (None, origin):
             raise OutputExistsError(f"{result} is another cube's result: apply this one apart.")
         self._claimed[result] = origin
-        found = _origin_of(result)
+        found = output.origin_of(result)
         if claimed or (found == origin and not self._overwrite and _is_whole(result)):
             return None
         files, overwrite = output.files_of(result), self._overwrite or found == origin
@@ -111,14 +114,15 @@ class Batch:
             raise OutputExistsError(
                 f"{file} exists, and is not this cube's result: use another folder, or delete it."
             )
-        if cube.blocks is None:
+        if cube.is_lazy and not cube.slab_bytes:
             self._read(cube)
         return _Item(path, cube, result, origin, overwrite)
 
     def _origin(self, cube: Cube) -> str:
         """Two digests: of which cube it is, and of all else that decides its result."""
         files, recipe = sorted({file.resolve() for file in cube.paths}), self._recipe.copy()
-        recipe.update(repr([(s.st_size, s.st_mtime_ns) for s in map(Path.stat, files)]).encode())
+        states = (part.stat() for file in files for part in sorted(files_in(file)))
+        recipe.update(repr([(state.st_size, state.st_mtime_ns) for state in states]).encode())
         place = hashlib.sha256(b"\0".join(map(os.fsencode, files)))
         return f"{place.hexdigest()[:16]} {recipe.hexdigest()[:16]}"
 
@@ -138,48 +142,42 @@ class Batch:
             step, entries = work.step, dict[str, Any]()
             if self._chain.method == "predict":
                 step, entries = classes.as_classes(step, self._chain.last)
-            result = work.result._replace(out=item.result, entries=entries | {_ORIGIN: item.origin})
+            result = work.result._replace(
+                out=item.result, entries=entries | {output.ORIGIN: item.origin}
+            )
             (written,) = deliver(work.pixels, step, result, overwrite=item.overwrite)
-        if _is_empty(written):
+        if _is_empty(Cube(written, nodata=entries.get("data ignore value"))):
             warn(f"{item.path}: no pixel is valid, so its result is empty: look for an empty band.")
         return "Done"
 
 
-def _results(paths: list[Path], out: Path) -> list[Path]:
+def _names(paths: list[Path]) -> list[Path]:
     """Each result has its cube's name. Where names repeat, the cubes' folders do too."""
     places = [Path(os.path.abspath(path)) for path in paths]
-    places = [path.with_suffix("") if path.name else path / "cube" for path in places]
-    places = [p.with_suffix("") if p.suffix.lower() in envi.DATA_SUFFIXES else p for p in places]
+    places = [formats.stem_of(path) if path.name else path / "cube" for path in places]
     if len({place.name for place in places}) == len(set(places)):
-        return [out / f"{place.name}.hdr" for place in places]
+        return [Path(place.name) for place in places]
     root = os.path.commonpath([place.parent for place in places])
-    return [out / f"{place.relative_to(root)}.hdr" for place in places]
+    return [place.relative_to(root) for place in places]
 
 
 def _files_of(path: Path) -> list[Path]:
     """An input and its other half, which must not be replaced before their turn comes."""
     if not path.is_file():
-        return []
+        return [path] if zarr_store.is_store(path) else []
     is_header = path.suffix.lower() == ".hdr"
     return [path, *(envi.data_files(path) if is_header else envi.headers_of(path))]
 
 
-def _origin_of(result: Path) -> str | None:
-    with suppress(OSError, FormatError):
-        return Header(result).text(_ORIGIN)
-    return None
-
-
 def _is_whole(result: Path) -> bool:
     with suppress(OSError, FormatError):
-        return envi.read(result) is not None
+        return io.open(result) is not None
     return False
 
 
 def _is_empty(result: Cube) -> bool:
-    table = result.stored().reshape(-1, result.n_bands)
-    parts = (table[run.start : run.stop] for run in runs(len(table), _PIECE // result.n_bands + 1))
-    return all(((part != part) | (part == result.nodata)).all() for part in parts)
+    strips = runs(len(result), _PIECE * len(result) // (result.n_pixels * result.n_bands) + 1)
+    return all(np.isnan(np.asarray(result[run.start : run.stop])).all() for run in strips)
 
 
 def _fails_all(error: Exception) -> bool:

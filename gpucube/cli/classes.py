@@ -82,10 +82,12 @@ class _Classes(Mapping):
         out[...] = _numbered(backend.xp, self.labels.new(backend, tile, out.dtype), self.n_classes)
 
 
-def picture(heading: str, text: str, classes: np.ndarray, colours: np.ndarray) -> Section:
+def picture(
+    heading: str, text: str, classes: np.ndarray, colours: np.ndarray, cube: Cube
+) -> Section:
     place = " This is the volume's middle slice." if classes.ndim > 2 else ""
     text = f"{text}, and no-data in black.{place}"
-    return Section(heading, text, lambda: figures.classes(classes, colours))
+    return Section(heading, text, lambda: figures.classes(classes, colours, cube))
 
 
 def mean_spectra(means: np.ndarray, sizes: list[int], cube: Cube, kind: str) -> Section:

@@ -9,23 +9,23 @@ from typer import Argument, Option
 
 import gpucube
 from gpucube.cli.options import (
+    SUFFIXES,
     Backend,
-    BadBands,
     BandAxis,
     CubePath,
-    Jobs,
-    MemoryLimit,
     Metric,
-    Nodata,
     Out,
     Overwrite,
     Progress,
     Reading,
     Restarts,
-    Scheduler,
     Seed,
+    Shape,
+    Shared,
+    SumToOne,
     Variable,
     connected,
+    with_shared,
 )
 
 if TYPE_CHECKING:
@@ -46,7 +46,9 @@ def _top(
 
 
 @app.command()
+@with_shared
 def analyze(
+    shared: Shared,
     path: CubePath,
     out: Out,
     endmembers: Annotated[
@@ -55,25 +57,13 @@ def analyze(
     components: Annotated[
         int | None, Option(min=1, help="How many principal components. Default: as many.")
     ] = None,
-    sum_to_one: Annotated[
-        bool, Option("--sum-to-one", help="Make each pixel's abundances sum to one.")
-    ] = False,
+    sum_to_one: SumToOne = False,
     clusters: Annotated[
         int | None, Option(min=1, help="Also group the pixels into this many clusters, by k-means.")
     ] = None,
     metric: Metric = "euclidean",
     restarts: Restarts = None,
-    backend: Backend = "auto",
-    memory_limit: MemoryLimit = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
     seed: Seed = 0,
-    variable: Variable = None,
-    band_axis: BandAxis = None,
-    nodata: Nodata = None,
-    bad_bands: BadBands = None,
-    overwrite: Overwrite = False,
-    progress: Progress = None,
 ) -> None:
     """Find a cube's principal components, endmembers and abundance maps, and write a report."""
     from gpucube.cli import kmeans, unmixing
@@ -84,43 +74,64 @@ def analyze(
         "components": components,
         "sum_to_one": sum_to_one,
         **({"clusters": clusters, "metric": metric, "restarts": restarts} if clusters else {}),
-        **_computing(backend, memory_limit, jobs, seed, scheduler, nodata),
+        "seed": seed,
     }
     stages = [unmixing.STAGE, kmeans.stage("kmeans.npz")] if clusters else [unmixing.STAGE]
-    cube = Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path)
-    _run([cube], settings, stages, out, overwrite, progress)
+    _run([shared.reading.open(path)], settings, stages, out, shared)
 
 
 @app.command()
+@with_shared
+def unmix(
+    shared: Shared,
+    path: CubePath,
+    library: Annotated[
+        Path, Option(metavar="FILE", help="Named spectra: a text table or an ENVI library.")
+    ],
+    out: Out,
+    library_scale: Annotated[
+        float | None, Option(help="Multiplies the library, to bring it to the cube's units.")
+    ] = None,
+    library_variable: Annotated[str | None, Option(help="--variable, for the library.")] = None,
+    library_band_axis: Annotated[int | None, Option(help="--band-axis, for the library.")] = None,
+    sum_to_one: SumToOne = False,
+) -> None:
+    """Map the abundances of a library's spectra in a cube, and write a report."""
+    from gpucube.cli.library import stage
+
+    settings = {
+        "cube": str(path),
+        "library": str(library),
+        "library_scale": library_scale,
+        "sum_to_one": sum_to_one,
+    }
+    stages = [stage(library, library_variable, library_band_axis)]
+    _run([shared.reading.open(path)], settings, stages, out, shared)
+
+
+@app.command()
+@with_shared
 def kmeans(
+    shared: Shared,
     path: CubePath,
     out: Out,
     clusters: Annotated[int, Option(min=1, help="How many clusters.")],
     metric: Metric = "euclidean",
     restarts: Restarts = None,
-    backend: Backend = "auto",
-    memory_limit: MemoryLimit = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
     seed: Seed = 0,
-    variable: Variable = None,
-    band_axis: BandAxis = None,
-    nodata: Nodata = None,
-    bad_bands: BadBands = None,
-    overwrite: Overwrite = False,
-    progress: Progress = None,
 ) -> None:
     """Group a cube's pixels into clusters, and write their map, mean spectra and a report."""
     from gpucube.cli import kmeans
 
     settings = {"cube": str(path), "clusters": clusters, "metric": metric, "restarts": restarts}
-    settings |= _computing(backend, memory_limit, jobs, seed, scheduler, nodata)
-    cube = Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path)
-    _run([cube], settings, [kmeans.stage()], out, overwrite, progress)
+    settings |= {"seed": seed}
+    _run([shared.reading.open(path)], settings, [kmeans.stage()], out, shared)
 
 
 @app.command()
+@with_shared
 def hdbscan(
+    shared: Shared,
     path: CubePath,
     out: Out,
     min_cluster_size: Annotated[
@@ -143,17 +154,7 @@ def hdbscan(
     max_samples: Annotated[
         int | None, Option(min=2, help="Fit on this many pixels, and predict the rest.")
     ] = None,
-    backend: Backend = "auto",
-    memory_limit: MemoryLimit = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
     seed: Seed = 0,
-    variable: Variable = None,
-    band_axis: BandAxis = None,
-    nodata: Nodata = None,
-    bad_bands: BadBands = None,
-    overwrite: Overwrite = False,
-    progress: Progress = None,
 ) -> None:
     """Find clusters by density, and write their maps, outlier scores, mean spectra and a report."""
     from gpucube.cli import hdbscan
@@ -166,14 +167,15 @@ def hdbscan(
         "epsilon": epsilon,
         "components": components,
         "max_samples": max_samples,
-        **_computing(backend, memory_limit, jobs, seed, scheduler, nodata),
+        "seed": seed,
     }
-    cube = Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path)
-    _run([cube], settings, [hdbscan.STAGE], out, overwrite, progress)
+    _run([shared.reading.open(path)], settings, [hdbscan.STAGE], out, shared)
 
 
 @app.command()
+@with_shared
 def mcr(
+    shared: Shared,
     paths: Annotated[
         list[Path], Argument(metavar="CUBE...", help="Files that share their bands and spectra.")
     ],
@@ -197,17 +199,7 @@ def mcr(
         float,
         Option(min=0, help="Stop when an iteration gains less than this share of the misfit."),
     ] = 5e-4,
-    backend: Backend = "auto",
-    memory_limit: MemoryLimit = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
     seed: Seed = 0,
-    variable: Variable = None,
-    band_axis: BandAxis = None,
-    nodata: Nodata = None,
-    bad_bands: BadBands = None,
-    overwrite: Overwrite = False,
-    progress: Progress = None,
 ) -> None:
     """Resolve cubes into pure spectra and concentration maps by MCR-ALS, and write a report."""
     from gpucube.cli import mcr
@@ -223,40 +215,30 @@ def mcr(
         "signed_spectra": signed_spectra,
         "max_iter": max_iter,
         "tol": tol,
-        **_computing(backend, memory_limit, jobs, seed, scheduler, nodata),
+        "seed": seed,
     }
-    cubes = [
-        Reading(variable, band_axis, nodata, bad_bands, scheduler).open(path) for path in paths
-    ]
-    _run(cubes, settings, [mcr.stage(cubes)], out, overwrite, progress)
+    cubes = [shared.reading.open(path) for path in paths]
+    _run(cubes, settings, [mcr.stage(cubes)], out, shared)
 
 
 @app.command()
+@with_shared
 def apply(
+    shared: Shared,
     model: Annotated[Path, Argument(metavar="MODEL", help="A saved model, such as model.npz.")],
     paths: Annotated[list[Path], Argument(metavar="CUBE...", help="Files with the model's bands.")],
     out: Out,
     method: Annotated[
         str | None, Option(help="What to compute. Default: predict, or else transform.")
     ] = None,
-    backend: Backend = "auto",
-    memory_limit: MemoryLimit = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    variable: Variable = None,
-    band_axis: BandAxis = None,
-    nodata: Nodata = None,
-    bad_bands: BadBands = None,
-    overwrite: Overwrite = False,
-    progress: Progress = None,
 ) -> None:
     """Apply a saved model to any number of cubes. A rerun skips those that are finished."""
     from gpucube.cli import batch, display
 
-    reading = Reading(variable, band_axis, nodata, bad_bands, scheduler)
-    work = batch.Batch(model, method, (backend, memory_limit, jobs), reading, overwrite)
-    with connected(scheduler), display.progress_bars(progress):
-        facts = work.run(paths, out)
+    computing = shared.backend, shared.memory_limit, shared.jobs
+    work = batch.Batch(model, method, computing, shared.reading, shared.overwrite)
+    with connected(shared.scheduler), display.progress_bars(shared.progress):
+        facts = work.run(paths, out, SUFFIXES[shared.format])
     display.table(facts)
     raise typer.Exit(1 if facts["Failed"] else 0)
 
@@ -287,16 +269,25 @@ def demo(
         "components": None,
         "sum_to_one": True,
     }
-    _run([cube], settings | _computing(backend), [unmixing.STAGE], out, overwrite, progress)
+    _run(
+        [cube],
+        settings | {"seed": 0},
+        [unmixing.STAGE],
+        out,
+        Shared(backend=backend, overwrite=overwrite, progress=progress),
+    )
     display.comparison(out, truth)
 
 
 @app.command()
-def info(path: CubePath, variable: Variable = None, band_axis: BandAxis = None) -> None:
+def info(
+    path: CubePath, variable: Variable = None, band_axis: BandAxis = None, shape: Shape = None
+) -> None:
     """Show a cube's shape and metadata."""
+    from gpucube import overview
     from gpucube.cli import display
 
-    display.description(Reading(variable, band_axis).open(path))
+    display.table(overview.facts(Reading(variable, band_axis, shape=shape).open(path)))
 
 
 @app.command()
@@ -307,34 +298,9 @@ def doctor() -> None:
     raise typer.Exit(0 if examine() else 1)
 
 
-def _computing(
-    backend: str,
-    memory_limit: str | None = None,
-    jobs: int | None = None,
-    seed: int = 0,
-    scheduler: str | None = None,
-    nodata: float | None = None,
-) -> dict[str, Any]:
-    return {
-        "backend": backend,
-        "memory_limit": memory_limit,
-        "jobs": jobs,
-        "seed": seed,
-        "scheduler": scheduler,
-        "nodata": nodata,
-    }
-
-
-def _run(
-    cubes: "list[Cube]",
-    settings: Any,
-    stages: Any,
-    out: Path,
-    overwrite: bool,
-    progress: bool | None,
-) -> None:
+def _run(cubes: "list[Cube]", settings: Any, stages: Any, out: Path, shared: Shared) -> None:
     from gpucube.cli import display, job
 
-    with connected(settings["scheduler"]), display.progress_bars(progress):
-        done = job.run(cubes, settings, stages, out, overwrite)
+    with connected(shared.scheduler), display.progress_bars(shared.progress):
+        done = job.run(cubes, settings | shared.settings, stages, out, shared.overwrite)
     display.outcome(done.facts, sum(done.seconds.values()), out)

@@ -10,7 +10,6 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from gpucube import io
-from gpucube.cube import Cube
 from gpucube.engine.progress import progress
 
 if TYPE_CHECKING:
@@ -35,16 +34,10 @@ def progress_bars(wanted: bool | None) -> Iterator[None]:
         yield
 
 
-def spans(numbers: Any) -> str:
-    """Write 0, 1, 2, 7 as "0-2, 7"."""
-    groups = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1) if len(numbers) else []
-    return ", ".join(f"{g[0]}-{g[-1]}" if len(g) > 1 else f"{g[0]}" for g in groups) or "none"
-
-
 def table(rows: dict[str, Any]) -> None:
     for name, value in rows.items():
         # A file's own text could hold codes that the terminal would obey.
-        print(f"{name:<20}", "".join(c if c.isprintable() else "?" for c in str(value)))
+        print(f"{name:<22}", "".join(c if c.isprintable() else "?" for c in str(value)))
 
 
 def outcome(facts: dict[str, str], seconds: float, out: Path) -> None:
@@ -65,28 +58,3 @@ def comparison(out: Path, truth: "Scene") -> None:
         )
         rows["Abundance error"] = f"{error:.4f} (root mean square)"
     table(rows)
-
-
-def description(cube: Cube) -> None:
-    axis = "not given"
-    if cube.wavelengths is not None and cube.n_bands:
-        axis = f"{cube.wavelengths[0]:g} to {cube.wavelengths[-1]:g} {cube.wavelength_units or ''}"
-    shape = " x ".join(map(str, cube.shape))
-    size = cube.n_pixels * cube.n_bands * cube.dtype.itemsize
-    table(
-        {
-            "Files": ", ".join(map(str, cube.paths)),
-            "Shape": f"{shape} ({cube.n_pixels:,} pixels, {cube.n_bands} bands)",
-            "Stored as": f"{cube.dtype.name}, {size / 1e6:,.1f} MB",
-            "Wavelengths": axis,
-            "Bad bands": spans(np.flatnonzero(~cube.good_bands)),
-            "No-data value": "none" if cube.nodata is None else f"{cube.nodata:g}",
-            "Scale": _range(cube.scale),
-            "Offset": _range(cube.offset),
-            "Map": (cube.georeference or {}).get("map info", "none"),
-        }
-    )
-
-
-def _range(values: np.ndarray) -> str:
-    return " to ".join(f"{x:g}" for x in sorted({*np.sort(values)[:1], *np.sort(values)[-1:]}))

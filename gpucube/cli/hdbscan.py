@@ -4,24 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from gpucube import io
 from gpucube.cli import figures
 from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_classes
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
 from gpucube.cluster.hdbscan import HDBSCAN
+from gpucube.cube import Cube
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.io import output
 
 _LABELS, _FILLED, _SCORES, _MEANS = _FILES = (
-    "labels.hdr",
-    "labels_filled.hdr",
-    "outlier_scores.hdr",
+    "labels",
+    "labels_filled",
+    "outlier_scores",
     "clusters.csv",
 )
 _USUAL_SHARE, _LEAST_SIZE = 0.01, 10
 _MUCH_NOISE = 0.75
+_SCORE = "outlier score"
 
 
 def _model(settings: dict[str, Any]) -> HDBSCAN:
@@ -49,12 +50,12 @@ def _cluster(job: Job, pixels: Spectra) -> None:
             model.reselect(pixels, min_cluster_size=_LEAST_SIZE)
     count = model.n_clusters_
     job.save(model)
-    classes, colours = write_classes(job.folder / _LABELS, cube, model.labels_, model)
+    classes, colours = write_classes(job.path(_LABELS), cube, model.labels_, model)
     with job.timed("filling"):
         labels = np.asarray(model.predict(pixels, fill_noise=True))
-    filled = write_classes(job.folder / _FILLED, cube, labels, model)[0]
-    scores, entries = model.outlier_scores_, {"band names": ["outlier score"]}
-    with output.create(job.folder / _SCORES, cube, entries, scores.dtype, False) as image:
+    filled = write_classes(job.path(_FILLED), cube, labels, model)[0]
+    scores, entries = model.outlier_scores_, {"band names": [_SCORE]}
+    with output.create(job.path(_SCORES), cube, entries, scores.dtype, False) as image:
         image[..., 0] = scores
     job.write_spectra(_MEANS, model.cluster_centers_, cluster_names(count))
 
@@ -92,17 +93,22 @@ def _odd_pixels(model: HDBSCAN) -> Any:
 
 
 def _illustrate(job: Job, model: HDBSCAN, classes: Any, filled: Any, colours: Any) -> None:
+    scores = Cube(job.cube.with_bands(model.outlier_scores_[..., None]), band_names=[_SCORE])
     if sizes := job.summary["clusters"]["sizes"]:
         job.sections += [
-            picture("Clusters", "Each in its colour, noise in light grey", classes, colours),
-            picture("Filled", "Noise in the colour of the nearest cluster", filled, colours),
+            picture(
+                "Clusters", "Each in its colour, noise in light grey", classes, colours, job.cube
+            ),
+            picture(
+                "Filled", "Noise in the colour of the nearest cluster", filled, colours, job.cube
+            ),
             mean_spectra(model.cluster_centers_, sizes, job.cube, "spectrum"),
         ]
     job.sections += [
         Section(
             "Outlier scores",
             "From 0 at the densest point of a pixel's branch, to 1 far from it.",
-            lambda: figures.maps(io.open(job.folder / _SCORES), least_top=1),
+            lambda: figures.maps(scores, least_top=1),
         ),
         Section(
             "Condensed tree",

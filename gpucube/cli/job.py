@@ -16,12 +16,13 @@ import numpy as np
 
 from gpucube import __version__
 from gpucube.cli import report
-from gpucube.cli.display import spans
+from gpucube.cli.options import SUFFIXES
 from gpucube.cube import Cube, identities
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import OutputExistsError
 from gpucube.io import output
+from gpucube.notebook import spans
 
 MODEL = "model.npz"
 NODATA = "_nodata_option"  # the attribute in which a saved model keeps --nodata, for `apply`
@@ -38,6 +39,13 @@ class Job:
     facts: dict[str, str] = field(default_factory=dict)  # for the terminal and the report
     sections: list[report.Section] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def computing(self) -> tuple[Any, ...]:
+        return tuple(self.settings[key] for key in ("backend", "memory_limit", "jobs"))
+
+    def path(self, name: str) -> Path:
+        return self.folder / _with_suffix(name, self.settings)
 
     @contextmanager
     def timed(self, part: str) -> Iterator[None]:
@@ -72,21 +80,22 @@ class Job:
     def write_spectra(self, name: str, spectra: np.ndarray, names: Sequence[str]) -> None:
         """Write a table of one row for each band."""
         cube = self.cube
-        columns: dict[str, Any] = {"band": range(cube.n_bands)}
+        corner, cells = "band", list[Any]([range(cube.n_bands)])
         if cube.wavelengths is not None:
             units = f" ({cube.wavelength_units})" if cube.wavelength_units else ""
-            columns = {f"wavelength{units}": cube.wavelengths.tolist()}
+            corner, cells = f"wavelength{units}", [cube.wavelengths.tolist()]
         elif cube.band_names is not None:
-            columns = {"band": [_as_text(band) for band in cube.band_names]}
-        for heading, spectrum in zip(names, spectra, strict=True):
-            columns[heading] = ["" if np.isnan(x) else f"{x:.9g}" for x in spectrum]
+            cells = [[_as_text(band) for band in cube.band_names]]
+        for spectrum in spectra:
+            cells.append(["" if np.isnan(x) else f"{x:.9g}" for x in spectrum])
         with (self.folder / name).open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+            csv.writer(file).writerows([[corner, *map(_as_text, names)], *zip(*cells, strict=True)])
 
 
 class Stage(NamedTuple):
-    files: tuple[str, ...]
+    files: tuple[str, ...]  # an image's name has no extension, since --format gives that
     run: Callable[[Job, Spectra], None]
+    inputs: tuple[Path, ...] = ()  # besides the cubes
 
 
 def run(
@@ -95,10 +104,12 @@ def run(
     """Write everything into a hidden folder, and move it into place only once it is complete."""
     check_folder(out)
     # The summary goes last, and so marks a whole result.
-    names = [*(name for stage in stages for name in stage.files), "report.html", "summary.json"]
-    inputs = identities([path for cube in cubes for path in cube.paths])
+    names = [_with_suffix(name, settings) for stage in stages for name in stage.files]
+    names += ["report.html", "summary.json"]
+    inputs = [*(p for cube in cubes for p in cube.paths), *(p for s in stages for p in s.inputs)]
     for name in names:
-        output.check_free(_files(out, [name]), inputs, overwrite)
+        output.check_free(_files(out, [name]), identities(inputs), overwrite)
+        output.check_writable(out / name, cubes[0])
     with output.draft_in(out) as folder:
         folder.mkdir()
         job = Job(cubes[0], settings, folder)
@@ -112,6 +123,10 @@ def check_folder(out: Path) -> None:
         raise OutputExistsError(f"{out} is a file: give --out a folder.")
 
 
+def _with_suffix(name: str, settings: dict[str, Any]) -> str:
+    return name if "." in name else name + SUFFIXES[settings["format"]]
+
+
 def _files(folder: Path, names: list[str]) -> list[Path]:
     groups = (output.files_of(folder / n) if n.endswith(".hdr") else [folder / n] for n in names)
     return [path for group in groups for path in group]
@@ -119,9 +134,7 @@ def _files(folder: Path, names: list[str]) -> list[Path]:
 
 def _work(job: Job, stages: Sequence[Stage]) -> None:
     cube, settings = job.cube, job.settings
-    with open_spectra(
-        cube, *(settings[key] for key in ("backend", "memory_limit", "jobs"))
-    ) as pixels:
+    with open_spectra(cube, *job.computing) as pixels:
         backend = pixels.backend_name
         job.facts |= {"Cube": " x ".join(map(str, cube.shape)), "Backend": backend}
         for stage in stages:

@@ -12,7 +12,7 @@ from gpucube.cluster.kmeans import KMeans
 from gpucube.cube import Cube
 from gpucube.engine.spectra import Spectra
 
-_FILES = ("labels.hdr", "clusters.csv")
+_FILES = ("labels", "clusters.csv")
 _SMALL = 20_000_000  # values; one start misses a rare class more often than not
 _SMALL_RESTARTS, _LEAST_RESTARTS = 20, 3
 
@@ -33,7 +33,7 @@ def _cluster(model_file: str, job: Job, pixels: Spectra) -> None:
         model.fit(pixels)
     model.labels_ = np.asarray(model.labels_)  # Dask's are computed once
     job.save(model, model_file)
-    classes, colours = write_classes(job.folder / _FILES[0], cube, model.labels_, model)
+    classes, colours = write_classes(job.path(_FILES[0]), cube, model.labels_, model)
     sizes = np.bincount(classes.ravel(), minlength=count + 1)[1:].tolist()
     job.write_spectra(_FILES[1], model.cluster_centers_, cluster_names(count))
     job.summary["clusters"] = {
@@ -50,7 +50,7 @@ def _cluster(model_file: str, job: Job, pixels: Spectra) -> None:
 
     kind = "shape, at unit length" if settings["metric"] == "cosine" else "spectrum"
     job.sections += [
-        picture("Clusters", "Each pixel in the colour of its cluster", classes, colours),
+        picture("Clusters", "Each pixel in the colour of its cluster", classes, colours, cube),
         mean_spectra(model.cluster_centers_, sizes, cube, kind),
     ]
 

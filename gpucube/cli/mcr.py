@@ -23,7 +23,7 @@ _MOST_CUBES_SHOWN = 12
 
 def stage(cubes: list[Cube]) -> Stage:
     endings = [f"_{k + 1}" for k in range(len(cubes))] if len(cubes) > 1 else [""]
-    names = [f"concentrations{ending}.hdr" for ending in endings]
+    names = [f"concentrations{ending}" for ending in endings]
     return Stage((*names, _SPECTRA, MODEL), partial(_resolve, cubes[1:], names))
 
 
@@ -59,13 +59,13 @@ def _resolve(others: list[Cube], names: list[str], job: Job, pixels: Spectra) ->
         job.timed("resolution"),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
-        maps = model.fit_transform([pixels, *others], out=[job.folder / name for name in names])
+        maps = model.fit_transform([pixels, *others], out=list(map(job.path, names)))
     job.save(model)
     components, dead = maps[0].band_names.tolist(), (model.dead_components_ + 1).tolist()
     job.write_spectra(_SPECTRA, model.components_, components)
     job.summary["mcr"] = {
         "components": model.n_components_,
-        "maps": dict(zip(names, job.settings["cubes"], strict=True)),
+        "maps": {job.path(n).name: c for n, c in zip(names, job.settings["cubes"], strict=True)},
         "lack_of_fit_percent": model.lack_of_fit_,
         "cube_lack_of_fit_percent": model.cube_lack_of_fit_.tolist(),
         "explained_variance_percent": model.explained_variance_,

@@ -33,7 +33,11 @@ _OPTIONS = {
     r"resample it, or if they are .*": "resample it, or correct its header.",
     r"\bn_jobs\b": "--jobs",
     r"\bmemory_limit\b": "--memory-limit",
+    r"\bband_axis=(?=-?\d)": "--band-axis ",
     r"\bband_axis\b=?": "--band-axis",
+    r"\bshape(?= must| has| out)": "--shape",
+    r"\blibrary_scale=": "--library-scale ",
+    r"\blibrary_scale\b": "--library-scale",
     r"\bvariable=|(?<=leave )variable\b": "--variable",
 }
 

@@ -1,10 +1,13 @@
 """The options that several commands take, and the cubes that they describe."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -14,11 +17,24 @@ from gpucube.errors import cause_of
 if TYPE_CHECKING:
     from gpucube.cube import Cube
 
-CubePath = Annotated[Path, Argument(metavar="CUBE", help="An ENVI, .npy or .mat file.")]
-Variable = Annotated[str | None, Option(help="Which array of a .mat file is the cube.")]
-BandAxis = Annotated[
-    int | None, Option(help="The bands' axis in a .npy or .mat array, if not last.")
+SUFFIXES = {"envi": ".hdr", "geotiff": ".tif", "zarr": ".zarr", "npy": ".npy"}
+
+CubePath = Annotated[
+    Path,
+    Argument(
+        metavar="CUBE",
+        help="ENVI, GeoTIFF, HDF5, NetCDF, Zarr, FITS, MATLAB, NumPy, .wdf, .spc or a text table.",
+    ),
 ]
+Variable = Annotated[str | None, Option(help="Which of the file's arrays is the cube.")]
+BandAxis = Annotated[
+    int | None, Option(help="The bands' axis in the stored array, where the file does not say.")
+]
+Shape = Annotated[
+    str | None, Option(metavar="ROWSxCOLUMNS", help="Make an image of a table of spectra.")
+]
+Format = Annotated[str, Option(help="For the maps: envi, geotiff, zarr or npy.")]
+SumToOne = Annotated[bool, Option("--sum-to-one", help="Make each pixel's abundances sum to one.")]
 Nodata = Annotated[float | None, Option(help="The stored value that means no data.")]
 BadBands = Annotated[str | None, Option(help="Bands to leave out, counting from 0: 0-4,107.")]
 Backend = Annotated[str, Option(help="auto, numpy, cupy or cuml.")]
@@ -45,12 +61,20 @@ class Reading(NamedTuple):
     nodata: float | None = None
     bad_bands: str | None = None
     scheduler: str | None = None
+    shape: str | None = None
 
     def open(self, path: Path) -> "Cube":
+        if self.shape is not None and not re.fullmatch(
+            r"(\d{1,18}\s*[x,× ]\s*)*\d{1,18}", self.shape
+        ):
+            raise gpucube.InputError(
+                f"--shape takes rows and columns, as in 20x30, not {self.shape!r}."
+            )
         cube = gpucube.open(
             path,
             variable=self.variable,
             band_axis=self.band_axis,
+            shape=[*map(int, re.findall(r"\d+", self.shape))] if self.shape else None,
             nodata=self.nodata,
             chunks="auto" if self.scheduler else None,
         )
@@ -63,6 +87,51 @@ class Reading(NamedTuple):
                 )
             good[int(span[1]) : int(span[2] or span[1]) + 1] = False
         return gpucube.Cube(cube, good_bands=good)
+
+
+@dataclass
+class Shared:
+    """The options of every command that computes."""
+
+    format: Format = "envi"
+    backend: Backend = "auto"
+    memory_limit: MemoryLimit = None
+    jobs: Jobs = None
+    scheduler: Scheduler = None
+    variable: Variable = None
+    band_axis: BandAxis = None
+    shape: Shape = None
+    nodata: Nodata = None
+    bad_bands: BadBands = None
+    overwrite: Overwrite = False
+    progress: Progress = None
+
+    def __post_init__(self) -> None:
+        spelling = self.format.lower()
+        self.format = "geotiff" if spelling in ("tif", "tiff", "gtiff") else spelling
+        if self.format not in SUFFIXES:
+            raise gpucube.InputError(f"--format must be {', '.join(SUFFIXES)}, not {spelling!r}.")
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(*(getattr(self, name) for name in Reading._fields))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("overwrite", "progress")}
+
+
+def with_shared(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `Shared` in the place of a command's first parameter."""
+    own, fields = (list(signature(of).parameters.values()) for of in (command, Shared))
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(Shared(**{field.name: given.pop(field.name) for field in fields}), **given)
+
+    vars(run)["__signature__"] = Signature(parameters := [*own[1:], *fields])
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 @contextmanager

@@ -1,12 +1,13 @@
 """The self-contained HTML report."""
 
-import base64
 import io
+import warnings
 from collections.abc import Callable
-from html import escape
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
+
+from gpucube import notebook
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 62rem; margin: 2rem auto;
@@ -26,8 +27,8 @@ class Section(NamedTuple):
 
 
 def page(name: str, facts: dict[str, str], sections: list[Section]) -> str:
-    title = _plain(name)
-    rows = "".join(f"<tr><th>{k}</th><td>{escape(v)}</td></tr>\n" for k, v in facts.items())
+    title = notebook.text(name)
+    rows = "".join(f"<tr><th>{k}</th><td>{notebook.text(v)}</td></tr>\n" for k, v in facts.items())
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width">\n'
@@ -38,10 +39,8 @@ def page(name: str, facts: dict[str, str], sections: list[Section]) -> str:
 
 def _section(section: Section) -> str:
     (heading, text, draw), image = section, io.BytesIO()
-    draw().savefig(image, format="png", dpi=110)
-    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return f'<h2>{heading}</h2>\n<p>{_plain(text)}</p>\n<img alt="{heading}" src="{source}">\n'
-
-
-def _plain(text: str) -> str:
-    return escape(text.encode(errors="replace").decode())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # of a name in a script that the font lacks
+        draw().savefig(image, format="png", dpi=110)
+    picture = notebook.image(image.getvalue(), heading)
+    return f"<h2>{heading}</h2>\n<p>{notebook.text(text)}</p>\n{picture}\n"

@@ -13,13 +13,13 @@ from gpucube.engine.summation import moments_of
 from gpucube.unmixing.nnls import NNLS
 from gpucube.unmixing.vca import VCA
 
-_FILES = ("scores.hdr", "abundances.hdr", "residual.hdr", "endmembers.csv")
+_FILES = ("scores", "abundances", "residual", "endmembers.csv")
 _MODELS = ("pca.npz", "vca.npz", MODEL)
 
 
 def _unmix(job: Job, pixels: Spectra) -> None:
     settings = job.settings
-    scores, abundances, residual, _ = (job.folder / name for name in _FILES)
+    scores, abundances, residual, _ = map(job.path, _FILES)
     with job.timed("covariance"):
         pixels.expect_passes()
         moments = moments_of(pixels)
@@ -69,13 +69,8 @@ def _record(job: Job, pca: PCA, vca: VCA, rank: int) -> None:
 def _illustrate(
     job: Job, variances: np.ndarray, endmembers: np.ndarray, abundances: Cube, residual: Cube
 ) -> None:
-    cube, shown = job.cube, abundances[..., : figures.MOST_PANELS]
-    names = shown.band_names.tolist()
-    constraint = "sum to one" if job.settings["sum_to_one"] else "are free to sum to anything"
+    names = abundances[..., : figures.MOST_PANELS].band_names.tolist()
     first = f" The first {len(names)} are shown." if len(endmembers) > len(names) else ""
-    place = " This is the volume's middle slice." if cube.ndim > 3 else ""
-    if max(cube.shape[:-1]) > figures.MOST_PIXELS and cube.ndim > 2:
-        place += " Each dot shows the largest value of the pixels that it covers."
     job.sections += [
         Section(
             "Scree plot",
@@ -86,8 +81,20 @@ def _illustrate(
         Section(
             "Endmember spectra",
             f"The purest spectra that VCA found.{first}",
-            lambda: figures.spectra(endmembers[: len(names)], names, cube),
+            lambda: figures.spectra(endmembers[: len(names)], names, job.cube),
         ),
+        *abundance_sections(job, abundances, residual),
+    ]
+
+
+def abundance_sections(job: Job, abundances: Cube, residual: Cube) -> list[Section]:
+    cube, shown = job.cube, abundances[..., : figures.MOST_PANELS]
+    constraint = "sum to one" if job.settings["sum_to_one"] else "are free to sum to anything"
+    first = f" The first {shown.n_bands} are shown." if abundances.n_bands > shown.n_bands else ""
+    place = " This is the volume's middle slice." if cube.ndim > 3 else ""
+    if max(cube.shape[:-1]) > figures.MOST_PIXELS and cube.ndim > 2:
+        place += " Each dot shows the largest value of the pixels that it covers."
+    return [
         Section(
             "Abundances",
             f"The amounts that fit best without being negative. They {constraint}.{first}{place}",

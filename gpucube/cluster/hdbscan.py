@@ -144,7 +144,7 @@ class HDBSCAN(ClusterMixin, Estimator):
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
         """Fit, and return `labels_`."""
-        return self.fit(X).labels_
+        return self._fit_labels(X)
 
     def reselect(self, X: Any = None, **parameters: Any) -> Self:
         """Choose the clusters anew from the fitted tree, as a fit with these parameters would.

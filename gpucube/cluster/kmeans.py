@@ -124,7 +124,7 @@ class KMeans(ClusterMixin, Transformer):
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
+        return self._fit_labels(X, sample_weight=sample_weight)
 
     def fit_transform(
         self,

@@ -1,5 +1,6 @@
 """Which bands a fit uses. A few pixels suggest the answer, and a count over all confirms it."""
 
+import math
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,12 +14,11 @@ from gpucube.engine.pixels import Numbers
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Reduction
 from gpucube.errors import InputError
+from gpucube.metadata.axis import nanometres
+from gpucube.metadata.names import axis_in
 
 _FIRST_LOOK, _SECOND_LOOK, _ENOUGH = 32, 512, 8
 _SAME_AXIS = 0.1  # of the usual step between bands
-_NANOMETRES = dict.fromkeys(["nm", "nanometers", "nanometres"], 1.0) | dict.fromkeys(
-    ["um", "µm".casefold(), "micrometers", "micrometres", "microns"], 1e3
-)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall into step with no image width
 
 
@@ -39,6 +39,8 @@ def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
     It reads on until enough of them hold more than zeros, or the cube ends.
     """
     if (key := ("probe", bands.tobytes())) not in pixels.shared:
+        if 4 * _FIRST_LOOK * math.prod(pixels.cube.chunk_shape) > pixels.count > _SECOND_LOOK:
+            pixels.expect_passes()  # a look at a few pixels decompresses much of the cube
         found = zeros = np.empty((0, pixels.width))
         with closing(_looks(pixels, bands)) as looks:
             for numbers in looks:
@@ -155,13 +157,22 @@ def axis_problem(cube: Cube, wavelengths: np.ndarray | None, units: str | None) 
     """Say where a cube's spectral axis departs from another of its length, if both are known."""
     if cube.wavelengths is None or wavelengths is None:
         return None
-    sizes = [
-        _NANOMETRES.get((name or "").strip().casefold()) for name in (cube.wavelength_units, units)
-    ]
+    sizes = nanometres(cube.wavelength_units), nanometres(units)
     own = cube.wavelengths * (sizes[0] / sizes[1] if sizes[0] and sizes[1] else 1)
     step = np.median(np.abs(np.diff(wavelengths))) if len(own) > 1 else 0.01 * abs(wavelengths[0])
     for band in np.flatnonzero(np.abs(own - wavelengths) > _SAME_AXIS * step)[:1]:
         return f"band {band} at {own[band]:g} rather than {wavelengths[band]:g}"
+    return None
+
+
+def columns_problem(cube: Cube, names: np.ndarray | None) -> str | None:
+    """The same for a table's column names. Those that are wavelengths are compared as such."""
+    if (own := cube.kind.columns) is None or names is None:
+        return None
+    if cube.wavelengths is not None and np.isfinite(axis_in(names.tolist())[0]).all():
+        return None
+    for band in np.flatnonzero(own != names)[:1]:
+        return f"{str(own[band])!r} in the place of {str(names[band])!r}"
     return None
 
 

@@ -13,7 +13,7 @@ class Computed(Cube):
     def __init__(self, source: Cube, width: int, dtype: np.dtype) -> None:
         shape = (*source.shape[:-1], width)
         blank = np.broadcast_to(np.full((), np.nan, dtype), shape)
-        super().__init__(blank, georeference=source.georeference, paths=source.paths)
+        super().__init__(source.with_bands(blank))
         self._source, vars(self)["order"] = source, source.order
 
     @property

@@ -8,14 +8,15 @@ from numbers import Integral
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from gpucube.backends import to_host
 from gpucube.cube import Cube
 from gpucube.engine import saving
-from gpucube.engine.bands import axis_problem
+from gpucube.engine.bands import axis_problem, columns_problem
 from gpucube.engine.moments import Moments
 from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
 from gpucube.engine.results import check_destinations
@@ -23,6 +24,7 @@ from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+_CLUSTER = {"band names": ["cluster"]}
 
 
 def for_each_cube(method: Method) -> Method:
@@ -65,6 +67,32 @@ class Estimator(BaseEstimator):
         self.good_bands_ = good_bands.copy()
         self.wavelengths_ = cube.wavelengths
         self.wavelength_units_ = cube.wavelength_units
+        self.__dict__.pop("_columns", None)
+        if cube.kind.columns is not None:
+            self._columns = cube.kind.columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The bands' names, after a fit to a pandas table."""
+        return self._columns.astype(object)
+
+    def _fit_labels(self, X: Any, **options: Any) -> Any:
+        """Fit, and return `labels_` as the kind of array that X is."""
+        if is_multiset(X):
+            cubes = [as_cube(item) for item in X]
+            pairs = zip(cubes, self.fit(cubes, **options).labels_, strict=True)
+            return [cube.kind.wrap(labels, _CLUSTER) for cube, labels in pairs]
+        with self._open(X) as pixels:
+            return pixels.cube.kind.wrap(self.fit(pixels, **options).labels_, _CLUSTER)
+
+    def _repr_html_(self) -> str:
+        from gpucube.plot.models import html
+
+        return estimator_html_repr(self) + html(self)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        drawn = {"text/html": self._repr_html_()} if get_config()["display"] == "diagram" else {}
+        return {"text/plain": repr(self), **drawn}
 
     def _axis(self) -> dict[str, Any]:
         """The ENVI entries that describe the fitted bands."""
@@ -78,6 +106,11 @@ class Estimator(BaseEstimator):
     def _check_fitted_on(self, cube: Cube) -> None:
         check_is_fitted(self, "good_bands_")
         self._check_bands(cube, self.good_bands_)
+        if problem := columns_problem(cube, getattr(self, "_columns", None)):
+            raise InputError(
+                f"This table has other columns than the model was fitted to, with {problem}: "
+                "pass table[model.feature_names_in_]."
+            )
         if problem := axis_problem(cube, self.wavelengths_, self.wavelength_units_):
             raise InputError(
                 f"This cube has other wavelengths than the model, with {problem}: resample it, or "
@@ -132,7 +165,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         X : Cube, path or (..., bands) array
             A list of them gives a list, and takes one as `out`. Dask's give a lazy array.
         out : array or path, optional
-            An array to fill, or an ENVI or `.npy` file to stream to, which comes back as a Cube.
+            An array to fill, or a file to stream to (.hdr, .tif, .zarr or .npy), which comes back
+            as a Cube.
         overwrite : bool, default False
             Whether `out` may replace an existing file.
         """

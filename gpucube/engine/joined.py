@@ -1,11 +1,13 @@
 """A list of cubes as one table of all their pixels."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from gpucube.backends import to_host
 from gpucube.cube import Cube
+from gpucube.lazy import Shelf
 
 
 class Joined(Cube):
@@ -14,10 +16,12 @@ class Joined(Cube):
     Cubes that store their values alike are read as they are, and others are converted first.
     """
 
-    def __init__(self, members: list[Cube]) -> None:
+    def __init__(self, members: list[Cube], shelf: Shelf | None = None) -> None:
         first, real = members[0], np.result_type(np.float32, *(m.tile_dtype for m in members))
         self._is_alike = all(_stores_alike(member, first) for member in members)
         self._members = [member.in_row_order() for member in members]
+        if shelf:
+            self._members = [member.shelved(shelf) for member in self._members]
         self._starts = np.cumsum([0, *(member.n_pixels for member in members)])
         shape, lead = (int(self._starts[-1]), first.n_bands), with_axis(members)
         meaning: Any = {"nodata": first.nodata, "scale": first.scale, "offset": first.offset}
@@ -28,6 +32,7 @@ class Joined(Cube):
             wavelength_units=lead.wavelength_units,
             **(meaning if self._is_alike else {}),
         )
+        self.kind = max(members, key=lambda member: member.device_array is not None).kind
         self.part_shapes = [member.shape[:-1] for member in members]
         if any(member.valid is not None for member in members):
             self.valid = np.concatenate([_flags(member).reshape(-1) for member in members])
@@ -56,6 +61,17 @@ class Joined(Cube):
     @property
     def copies_on_read(self) -> bool:
         return not self._is_alike or any(member.copies_on_read for member in self._members)
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return (max(math.prod(member.chunk_shape) for member in self._members),)
+
+    @property
+    def slab_bytes(self) -> int:
+        return max(member.slab_bytes for member in self._members)
+
+    def shelved(self, shelf: Shelf) -> "Joined":
+        return Joined(self._members, shelf)
 
     def read(self, numbers: range | np.ndarray) -> tuple[list[Any], list[Any] | None]:
         parts = [

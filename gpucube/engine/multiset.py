@@ -9,7 +9,7 @@ import numpy as np
 
 from gpucube.engine.bands import no_valid_pixel
 from gpucube.engine.moments import Moments
-from gpucube.engine.opening import as_cube, is_multiset, matching, open_spectra
+from gpucube.engine.opening import as_cube, is_multiset, matching, open_spectra, spectra_of
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.summation import measure, moments_of
 
@@ -25,7 +25,8 @@ def open_all(
         leads: dict[bool, Spectra] = {}  # one for the cubes on this machine, and one for Dask's
         for k in sorted(range(len(items)), key=lambda k: not _must_lead(items[k])):
             if lead := leads.get(is_here := cubes[k].blocks is None):
-                items[k] = type(lead)(cubes[k], lead.backend, lead.budget)
+                opener = spectra_of if is_here else type(lead)
+                items[k] = opener(cubes[k], lead.backend, lead.budget)
             else:
                 call = open_spectra(items[k], backend, memory_limit, n_jobs)
                 items[k] = leads[is_here] = calls.enter_context(call)

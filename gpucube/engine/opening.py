@@ -6,13 +6,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from gpucube import backends, io
+from gpucube.backends.protocol import Backend
 from gpucube.backends.threads import single_threaded_blas, thread_count
 from gpucube.cube import Cube
-from gpucube.engine.bands import axis_problem, empty_bands
+from gpucube.engine.bands import axis_problem, columns_problem, empty_bands
 from gpucube.engine.budget import Budget, parse_size
 from gpucube.engine.joined import Joined, with_axis
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
+from gpucube.lazy import SLABS_AT_ONCE, Shelf
+
+_SLABS_SHARE = 0.6  # of the free room
 
 
 def is_multiset(X: Any) -> bool:
@@ -63,7 +67,13 @@ def matching(cubes: list[Cube]) -> list[Cube]:
                 f"Cube {place} of the list has {cube.n_bands} bands, and the first has "
                 f"{cubes[0].n_bands}: all must hold the same bands."
             )
+    named = [cube.kind.columns for cube in cubes if cube.kind.columns is not None]
     for place, cube in enumerate(cubes, 1):
+        if problem := columns_problem(cube, named[0] if named else None):
+            raise InputError(
+                f"Table {place} of the list has other columns than those before it, with "
+                f"{problem}: give all the same names in the same order."
+            )
         if problem := axis_problem(cube, lead.wavelengths, lead.wavelength_units):
             raise InputError(
                 f"Cube {place} of the list has other wavelengths than those before it, with "
@@ -83,14 +93,26 @@ def open_spectra(
     limit, n_threads = parse_size(memory_limit), thread_count(n_jobs)
     cube = _joined(X, backend, limit, n_jobs) if is_multiset(X) else as_cube(X)
     here = backend if cube.blocks is None else "numpy"
-    with backends.select(here, n_threads, cube.device_array) as chosen, single_threaded_blas():
+    with (
+        cube.kind.stream(),
+        backends.select(here, n_threads, cube.device_array) as chosen,
+        single_threaded_blas(),
+    ):
         if cube.blocks is None:
-            yield Spectra(cube, chosen, Budget(chosen, limit))
+            yield spectra_of(cube, chosen, Budget(chosen, limit))
             return
         from gpucube.engine.dask.blocks import Blocks
         from gpucube.engine.dask.workers import Workers
 
         yield Blocks(cube, chosen, Workers(chosen, backend, limit, n_jobs))
+
+
+def spectra_of(cube: Cube, backend: Backend, budget: Budget) -> Spectra:
+    if cube.slab_bytes:
+        shelf = Shelf(0)
+        shelf.most_bytes = budget.reserve(shelf, cube.slab_bytes, SLABS_AT_ONCE, share=_SLABS_SHARE)
+        cube = cube.shelved(shelf)
+    return Spectra(cube, backend, budget)
 
 
 def _joined(X: Any, *settings: Any) -> Cube:

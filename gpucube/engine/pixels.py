@@ -57,11 +57,11 @@ class Pixels(ABC):
     def _read(self, numbers: Numbers, as_table: bool = True) -> Tile: ...
 
     def tile(self, numbers: Numbers, as_table: bool = True) -> Tile:
-        if self._kept and isinstance(numbers, range) and numbers.stop <= len(self._kept.values):
-            values, valid, _ = self._kept
-            rows = slice(numbers.start, numbers.stop)
-            return Tile(values[rows], None if valid is None else valid[rows], numbers.start)
-        return self._read(numbers, as_table)
+        if not self._kept or _last(numbers) >= len(self._kept.values):
+            return self._read(numbers, as_table)
+        values, valid, _ = self._kept
+        rows = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+        return Tile(values[rows], None if valid is None else valid[rows], int(numbers[0]))
 
     def plan(self, step: Memory, factor: int = 1) -> Plan:
         most = _TRAVELLING_BYTES if self._travels else 0
@@ -188,3 +188,7 @@ class Pixels(ABC):
         rounding = ((shift * scale + offset - centre) / unit).astype(self.real)
         with np.errstate(over="ignore"):
             return Decoding(shift, gain, rounding, wide.type(np.nan if nodata is None else nodata))
+
+
+def _last(numbers: Numbers) -> int:
+    return numbers.stop - 1 if isinstance(numbers, range) else int(numbers.max())

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpucube import io
 from gpucube.backends import share_memory
+from gpucube.backends.exchange import imported, library_of
 from gpucube.cube import Cube, identities
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping
@@ -49,17 +50,23 @@ def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = 
     if results[0].out is LATER:
         return [Pending(pixels, step, results[0]._replace(out=None))]
     if all(result.out is None for result in results) and (lazy := pixels.lazy(step)) is not None:
-        return list(_columns(lazy, results))
+        pairs = zip(_columns(lazy, results), results, strict=True)
+        return [pixels.cube.kind.wrap(array, result.bands) for array, result in pairs]
     _check_apart([result.out for result in results])
     dtype = step.out_dtype(pixels.real)
     with ExitStack() as files:
         targets = [_target(pixels, result, dtype, overwrite, files) for result in results]
         n_axes = pixels.cube.ndim
         pixels.map(step, *(t if t.ndim == n_axes else t[..., None] for t in targets))
-    return [
-        io.open(output.files_of(Path(result.out))[0]) if _is_path(result.out) else target
-        for result, target in zip(results, targets, strict=True)
-    ]
+    return [_returned(pixels.cube, *pair) for pair in zip(results, targets, strict=True)]
+
+
+def _returned(source: Cube, result: Result, target: Any) -> Any:
+    if _is_path(result.out):
+        written = io.open(output.files_of(Path(result.out))[0])
+        place: Any = {"coordinates": source.coordinates, "bottom_up": source.bottom_up}
+        return Cube(written, band_names=result.bands["band names"], **place)
+    return source.kind.wrap(target, result.bands) if result.out is None else result.out
 
 
 def _columns(array: Any, results: Sequence[Result]) -> Iterator[Any]:
@@ -76,6 +83,7 @@ def check_destinations(cubes: list[Cube], outs: list[Any], overwrite: bool) -> N
     for out in outs:
         if _is_path(out):
             output.check_free(output.files_of(Path(out)), inputs, overwrite)
+            output.check_writable(Path(out), cubes[0])
         elif out is not None:
             for cube in cubes:
                 _check_not_input(cube, out)
@@ -83,13 +91,13 @@ def check_destinations(cubes: list[Cube], outs: list[Any], overwrite: bool) -> N
 
 def _check_apart(outs: list[Any]) -> None:
     files = [f.resolve() for out in outs if _is_path(out) for f in output.files_of(Path(out))]
-    arrays = [out for out in outs if out is not None and not _is_path(out)]
+    arrays = [imported(out) for out in outs if out is not None and not _is_path(out)]
     if len(set(files)) < len(files) or any(share_memory(*two) for two in combinations(arrays, 2)):
         raise InputError("Two results would be written to the same place: give each its own.")
 
 
 def _check_not_input(cube: Cube, out: Any) -> None:
-    if cube.overlaps(out):
+    if cube.overlaps(imported(out)):
         raise InputError(
             "out shares memory with the input, which is never modified: use a new array."
         )
@@ -108,9 +116,11 @@ def _target(
     shape = cube.shape[:-1] + (() if isinstance(result.names, str) else (len(result.names),))
     if out is None:
         return (np if cube.device_array is None else pixels.backend.xp).empty(shape, dtype)
+    if (library := library_of(out)) and library.name == "torch":
+        out = imported(out)
     if not (isinstance(out, np.ndarray) or pixels.backend.owns(out)):
         raise InputError(
-            f"out must be a path or an array of NumPy or this backend, not {type(out)}."
+            f"out must be a path, or an array of NumPy, PyTorch or this backend, not {type(out)}."
         )
     if out.shape != shape or out.dtype.kind != dtype.kind or out.itemsize < 4:
         kind = "a floating-point" if dtype.kind == "f" else "a signed integer"

@@ -50,9 +50,10 @@ class Spectra(Pixels):
         return self.cube.order.arrange(self.cube.stored())
 
     def expect_passes(self) -> None:
-        """Say that several passes follow, so that pixels cross the link to a GPU only once."""
-        if self._travels and self._kept is None:
-            self._keep("Uploading", self.plan(Memory()), self.cube.valid is not None)
+        """Say that several passes follow, so that pixels are uploaded or decompressed once."""
+        if (self._travels or self.cube.slab_bytes) and self._kept is None:
+            label = "Uploading" if self._travels else "Loading"
+            self._keep(label, self.plan(Memory()), self.cube.valid is not None)
 
     def keep(self) -> None:
         """Say that many passes follow, so that even rearranging the pixels each time would tell."""

@@ -19,6 +19,7 @@ class _Reopened:
     def __init__(self, path: Path, reopen: Callable[[Path], Cube], cube: Cube) -> None:
         self._path, self._reopen = path.absolute(), reopen
         self.shape, self.dtype, self.ndim = cube.shape, cube.dtype, cube.ndim
+        self.chunks = (*cube.chunk_shape, cube.n_bands) if cube.slab_bytes else None
 
     def __getitem__(self, key: Any) -> np.ndarray:
         try:
@@ -28,7 +29,7 @@ class _Reopened:
             raise FormatError(message) from None
         if (cube.shape, cube.dtype) != (self.shape, self.dtype):
             raise FormatError(f"{self._path} has changed since it was opened: open it again.")
-        return cube.stored()[key]
+        return np.asarray(cube.unread()[key if isinstance(key, tuple) else (key,)])
 
 
 def in_blocks(cube: Cube, chunks: Any, path: Path, reopen: Callable[[Path], Cube] | None) -> Cube:

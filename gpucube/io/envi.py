@@ -10,6 +10,8 @@ import numpy as np
 from gpucube.cube import Cube
 from gpucube.errors import FormatError
 from gpucube.io.envi_header import Header, format_header
+from gpucube.io.guards import refuse_options
+from gpucube.metadata import georeference
 
 DATA_SUFFIXES = (
     "",
@@ -27,20 +29,21 @@ DATA_SUFFIXES = (
 
 _DTYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 _AXES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}  # of (lines, samples, bands)
-_GEOREFERENCE = ("map info", "coordinate system string", "projection info")
-_SPATIAL_SHAPE = "gpucube spatial shape"  # for tables and volumes, which ENVI has no words for
+SPATIAL_SHAPE = "gpucube spatial shape"  # for tables and volumes, which ENVI has no words for
 
 
-def read(path: Path) -> Cube:
-    header = Header(path if path.suffix.lower() == ".hdr" else _header_of(path))
+def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
+    why = "An ENVI file holds one image, and says where its bands are"
+    refuse_options(path, why, variable=variable, band_axis=band_axis)
+    header = Header(path if path.suffix.lower() == ".hdr" else headers_of(path)[0])
     array = _map(header, None if header.path == path else path)
     if "spectral library" in (header.text("file type") or "").lower() and array.shape[2] == 1:
-        array, names = array[..., 0], None
+        array, names, labels = array[..., 0], None, header.words("spectra names")
     else:
-        names = header.words("band names")
-    if (spatial := header.numbers(_SPATIAL_SHAPE)) is not None:
+        names, labels = header.words("band names"), None
+    if (spatial := header.numbers(SPATIAL_SHAPE)) is not None:
         if (spatial < 1).any() or (spatial % 1).any() or spatial.prod() != array[..., 0].size:
-            raise header.error(_SPATIAL_SHAPE, "does not match the lines and samples")
+            raise header.error(SPATIAL_SHAPE, "does not match the lines and samples")
         array = array.reshape(*spatial.astype(int), array.shape[-1])
     n_bands = array.shape[-1]
     fwhm = header.numbers("fwhm")
@@ -55,10 +58,15 @@ def read(path: Path) -> Cube:
         if fwhm is not None and len(fwhm) == 1
         else header.numbers("fwhm", n_bands),
         band_names=names if names and len(names) == n_bands else None,
-        georeference={key: text for key in _GEOREFERENCE if (text := header.text(key))},
+        georeference={key: text for key in georeference.KEYS if (text := header.text(key))},
+        labels=labels if labels and (len(labels),) == array.shape[:-1] else None,
         paths=[header.path.absolute()],
         **_scaling(header, n_bands),
     )
+
+
+def entry(header: Path, key: str) -> str | None:
+    return Header(header).text(key)
 
 
 def data_files(header: Path) -> list[Path]:
@@ -87,12 +95,11 @@ def header_text(like: Cube, bands: Mapping[str, Any], dtype: np.dtype) -> str:
         "data type": next(code for code, name in _DTYPES.items() if name == dtype.str[1:]),
         "interleave": "bip",
         "byte order": int(dtype.str[0] == ">"),
-        "data ignore value": "nan" if dtype.kind == "f" else -2,
         **bands,
     }
-    entries |= {key: text.split(", ") for key, text in (like.georeference or {}).items()}
+    entries |= {key: text.split(",") for key, text in (like.georeference or {}).items()}
     if len(spatial) != 2:
-        entries[_SPATIAL_SHAPE] = spatial
+        entries[SPATIAL_SHAPE] = spatial
     return format_header(entries)
 
 
@@ -102,15 +109,6 @@ def headers_of(data: Path) -> list[Path]:
         Path(f"{base}{end}") for base in (data, data.with_suffix("")) for end in (".hdr", ".HDR")
     ]
     return [name for name in names if name.is_file()]
-
-
-def _header_of(data: Path) -> Path:
-    if found := headers_of(data):
-        return found[0]
-    raise FormatError(
-        f"{data} is not a .npy or .mat file and has no ENVI header beside it: "
-        "convert it to one of these, or read it yourself and pass the array."
-    )
 
 
 def _map(header: Header, data: Path | None) -> np.ndarray:

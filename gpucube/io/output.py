@@ -12,11 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from gpucube.backends.host.centres import MISSING
 from gpucube.cube import Cube, identities
-from gpucube.errors import InputError, OutputExistsError
-from gpucube.io import envi
+from gpucube.errors import FormatError, InputError, OutputExistsError
+from gpucube.io import envi, geotiff, npy, zarr_store
 
 FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+ORIGIN = "gpucube origin"  # the entry that says what a result was made from
+_CONVERTED: dict[str, Any] = {".tif": geotiff, ".tiff": geotiff, ".zarr": zarr_store}
 _DRAFTS: set[Path] = set()
 
 
@@ -24,7 +27,7 @@ def files_of(path: Path) -> list[Path]:
     """The files that a result takes: its data, then its header if it has one."""
     path = path.expanduser()
     suffix = path.suffix.lower()
-    if suffix == ".npy":
+    if suffix == ".npy" or suffix in _CONVERTED:
         return [path]
     if suffix == ".hdr":
         # Data left under another extension would make the new header ambiguous.
@@ -34,15 +37,31 @@ def files_of(path: Path) -> list[Path]:
         return [earlier[0] if len(earlier) == 1 else usual, path]
     if suffix in envi.DATA_SUFFIXES[1:]:
         return [path, path.with_suffix(".hdr")]
-    raise InputError(f"Cannot tell the format of {path}: end its name with .hdr (ENVI) or .npy.")
+    raise InputError(
+        f"Cannot tell the format of {path}: end its name with .hdr (ENVI), .tif, .zarr or .npy."
+    )
+
+
+def check_writable(path: Path, source: Cube) -> None:
+    """Whether the format's library is there, and can take the cube's place on the map."""
+    if writer := _CONVERTED.get(path.suffix.lower()):
+        writer.check_writable(source)
+
+
+def origin_of(path: Path) -> str | None:
+    module = {**_CONVERTED, ".npy": npy}.get(path.suffix.lower(), envi)
+    with suppress(OSError, FormatError):
+        return module.entry(path, ORIGIN)
+    return None
 
 
 def check_free(paths: Sequence[Path], inputs: Set[tuple[int, int]], overwrite: bool) -> None:
     """`inputs` holds the `identities` of the files that are being read."""
     for path in paths:
-        if identities([path]) & inputs:
+        stored = list(path.rglob("*")) if path.suffix.lower() == ".zarr" and inputs else []
+        if identities([path, *path.resolve().parents, *stored]) & inputs:
             raise OutputExistsError(
-                f"{path} is the input, which is never replaced: use another name."
+                f"{path} is the input, or part of it, which is never replaced: use another name."
             )
     for data, header in pairwise(paths):
         if header.suffix.lower() == ".hdr":
@@ -54,7 +73,7 @@ def check_free(paths: Sequence[Path], inputs: Set[tuple[int, int]], overwrite: b
                         f"{header} would be confused with {other.name} beside it: use another name."
                     )
     for path in paths:
-        if path.is_dir():
+        if path.is_dir() and not (path.suffix.lower() == ".zarr" and zarr_store.is_store(path)):
             raise OutputExistsError(f"{path} is a folder: use another name.")
         if path.exists() and not overwrite:
             raise OutputExistsError(f"{path} exists: use another name, or pass overwrite=True.")
@@ -62,10 +81,17 @@ def check_free(paths: Sequence[Path], inputs: Set[tuple[int, int]], overwrite: b
 
 def publish(drafts: Sequence[Path], paths: Sequence[Path]) -> None:
     """Rename drafts in order. Old files go first, so that old and new never stand together."""
-    for path in reversed(paths[1:]):
-        path.unlink(missing_ok=True)
-    for draft, path in zip(drafts, paths, strict=True):
-        draft.replace(path)
+    with ExitStack() as discarded:
+        for path in reversed(paths):
+            if path.is_dir() or (path.exists() and drafts[paths.index(path)].is_dir()):
+                path.replace(discarded.enter_context(draft_in(path.parent)))
+            elif path != paths[0]:
+                path.unlink(missing_ok=True)
+            if _CONVERTED.get(path.suffix.lower()) is geotiff:
+                for ending in geotiff.SIDECARS:
+                    Path(f"{path}{ending}").unlink(missing_ok=True)
+        for draft, path in zip(drafts, paths, strict=True):
+            draft.replace(path)
 
 
 @contextmanager
@@ -114,14 +140,23 @@ def create(
 ) -> Iterator[np.ndarray]:
     """Yield a memory map with the source's spatial shape and the bands of some ENVI entries."""
     shape = (*source.shape[:-1], len(bands["band names"]))
-    with drafted(files_of(path), source.paths, overwrite) as drafts:
+    bands = {"data ignore value": np.nan if dtype.kind == "f" else MISSING, **bands}
+    writer = _CONVERTED.get(path.suffix.lower())
+    check_writable(path, source)
+    with drafted(files_of(path), source.paths, overwrite) as drafts, ExitStack() as stack:
+        # Threads fill the image in any order, so chunked formats are made from a plain file.
+        plain = stack.enter_context(draft_in(drafts[0].parent)) if writer else drafts[0]
         if len(drafts) == 1:
-            array = np.lib.format.open_memmap(drafts[0], "w+", dtype, shape)
+            array = np.lib.format.open_memmap(plain, "w+", dtype, shape)
         else:
             drafts[1].write_text(envi.header_text(source, bands, dtype), "utf-8")
-            array = np.memmap(drafts[0], dtype, "w+", shape=shape)
-        _allocate(drafts[0])
+            array = np.memmap(plain, dtype, "w+", shape=shape)
+        _allocate(plain)
         yield np.asarray(array)
+        if writer:
+            writer.write(drafts[0], np.asarray(array), source, bands)
+        elif ORIGIN in bands and len(drafts) == 1:
+            npy.append_entries(plain, {ORIGIN: bands[ORIGIN]})
 
 
 def _allocate(path: Path) -> None:

@@ -46,7 +46,7 @@ def apply(
     cube : Cube, path or (..., bands) array
         A list of them gives a list, and takes one as `out`. Dask's give a lazy array.
     out : array or path, optional
-        An array to fill, or an ENVI or `.npy` file to stream to, which comes back as a Cube.
+        An array to fill, or a file to stream to, which comes back as a Cube.
     method : str, optional
         Which of the last step's methods to call. By default `predict`, or else `transform`.
     overwrite : bool, default False

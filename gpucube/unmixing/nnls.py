@@ -1,5 +1,6 @@
 """Abundances by exact non-negative least squares."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,6 +29,8 @@ class NNLS(Transformer):
     ----------
     endmembers : (n_endmembers, bands) array
         At most 1,024. Bands in which any of them is NaN are left out.
+    names : list of str, optional
+        For the maps, in files and in xarray's coordinates.
     sum_to_one : bool, default False
         Also make each pixel's abundances sum to one, as an exact constraint.
     backend, memory_limit, n_jobs
@@ -38,12 +41,14 @@ class NNLS(Transformer):
         self,
         endmembers: Any,
         *,
+        names: Sequence[str] | None = None,
         sum_to_one: bool = False,
         backend: str = "auto",
         memory_limit: int | str | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.endmembers = endmembers
+        self.names = names
         self.sum_to_one = sum_to_one
         self.backend = backend
         self.memory_limit = memory_limit
@@ -70,13 +75,13 @@ class NNLS(Transformer):
         """Return what `transform` and `residual` do, from one pass."""
         with self._open(X) as pixels:
             step = self._step(pixels, with_residual=True)
-            wanted = Result(_names(step.width - 1), out), Result("residual", residual_out)
+            wanted = Result(self._names(), out), Result("residual", residual_out)
             abundances, residual = deliver(pixels, step, *wanted, overwrite=overwrite)
         return abundances, residual
 
     def _transform(self, pixels: Spectra, out: Any, overwrite: bool) -> Any:
         step = self._step(pixels, with_residual=False)
-        return deliver(pixels, step, Result(_names(step.width), out), overwrite=overwrite)[0]
+        return deliver(pixels, step, Result(self._names(), out), overwrite=overwrite)[0]
 
     def _step(self, pixels: Spectra, with_residual: bool) -> Any:
         spectra = self._spectra()
@@ -95,7 +100,13 @@ class NNLS(Transformer):
                 f"endmembers must have one spectrum in each of 1 to {MAX_UNKNOWNS} rows, "
                 f"not the shape {spectra.shape}."
             )
+        if self.names is not None and np.shape(self.names) != (len(spectra),):
+            raise InputError(f"names must list one for each of the {len(spectra)} endmembers.")
         return spectra
+
+    def _names(self) -> list[str]:
+        numbered = [f"endmember {k + 1}" for k in range(self._n_features_out)]
+        return numbered if self.names is None else [str(name) for name in self.names]
 
     def _candidates(self, cube: Cube, spectra: np.ndarray) -> np.ndarray:
         self._check_width(cube, spectra.shape[1])
@@ -129,10 +140,6 @@ def unmixing(
     if not with_residual:
         return step
     return WithResidual.of(step, decoding, np.where(good, spectra - origin, 0.0))
-
-
-def _names(n_endmembers: int) -> list[str]:
-    return [f"endmember {k + 1}" for k in range(n_endmembers)]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from sklearn.metrics import normalized_mutual_info_score
 
 import gpucube
 from gpucube.cli import main
+from gpucube.metadata.axis import breaks
 from gpucube.synthetic import match_spectra, scene
 from tests import support
 from tests.support import assert_close, write_envi
@@ -107,11 +108,11 @@ def test_a_line_scan_is_drawn_as_profiles_and_lines_break_at_gaps():
 
     scan = gpucube.Cube(CUBE[:1, :, :2], band_names=["a", "b"])
     assert [len(line.get_xdata()) for line in figures.maps(scan).axes[0].lines] == [30, 30]
-    assert figures.breaks(np.array([1, 2, 3, 4, 3.5, 4.5, 5.5, 6.5, 20, 21, 22, 23])).tolist() == [
+    assert breaks(np.array([1, 2, 3, 4, 3.5, 4.5, 5.5, 6.5, 20, 21, 22, 23])).tolist() == [
         4,
         8,
     ]
-    assert figures.breaks(np.geomspace(4000, 4, 50)).size == 0
+    assert breaks(np.geomspace(4000, 4, 50)).size == 0
 
 
 @pytest.mark.parametrize("value", [0, 5])

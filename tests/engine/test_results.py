@@ -101,8 +101,8 @@ def test_out_takes_an_array_of_any_layout(backend):
         (np.zeros((20, 20, 3), int), "floating-point"),
         (np.broadcast_to(0.0, (20, 20, 3)), "read-only"),
         (CUBE[..., :3], "never modified"),
-        ("out.xyz", r"\.hdr \(ENVI\) or \.npy"),
-        ([], "a path or"),
+        ("out.xyz", r"\.hdr \(ENVI\), \.tif, \.zarr or \.npy"),
+        ([], "a path, or"),
     ],
 )
 def test_an_unusable_out_is_refused(out, message):

@@ -72,8 +72,6 @@ def test_real_files():
         145,
         200,
     )
-    with pytest.raises(gpucube.FormatError, match=r"MATLAB 7\.3"):
-        gpucube.open(support.data("matlab_v73/bundles.mat"))
 
 
 def test_wavelengths_show_which_axis_has_the_bands(tmp_path):

@@ -115,8 +115,7 @@ class Blocks(Spectra):
         return source._tasks(tasks.mapped, step, step.width, step.out_dtype(self.real))
 
     def through(self, step: Mapping) -> "Blocks":
-        cube = Cube(self.lazy(step), georeference=self.cube.georeference, paths=self.cube.paths)
-        return Blocks(cube, self.backend, self._workers)
+        return Blocks(self.cube.with_bands(self.lazy(step)), self.backend, self._workers)
 
     def derive(self, step: Mapping) -> "Blocks":
         values = self._tasks(tasks.mapped_on_backend, step, step.width, self.real)

@@ -9,7 +9,7 @@ from tests.emulator import kernel, memory
 from tests.emulator.cupy import cuda
 from tests.emulator.cupy._array import ndarray, on_host, on_numpy, written
 
-__version__ = "stand-in"
+__version__ = "14.2.0+stand.in"
 __all__ = [
     "RawModule",
     "abs",
@@ -20,6 +20,7 @@ __all__ = [
     "cuda",
     "empty",
     "flatnonzero",
+    "from_dlpack",
     "full",
     "get_default_memory_pool",
     "maximum",
@@ -92,6 +93,12 @@ def asarray(a, dtype=None):
     if source.ndim > 1 and source.flags.f_contiguous:  # CuPy keeps this order too
         return ndarray(memory.copy_of(source.T).T)
     return ndarray(memory.copy_of(source))
+
+
+def from_dlpack(array):
+    """The stand-in's capsule is the memory itself."""
+    assert array.__dlpack_device__()[0] == 2
+    return ndarray(array.__dlpack__(stream=cuda.get_current_stream().ptr or 1))
 
 
 class _MemoryPool:

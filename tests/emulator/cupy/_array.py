@@ -86,6 +86,14 @@ class ndarray:
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, stream=None):
+        if stream != (cuda.get_current_stream().ptr or 1):
+            cuda.get_current_stream()._log.append("another stream waits")
+        return self._values
+
     def __bool__(self):
         return bool(self.get())
 

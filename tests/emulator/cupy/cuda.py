@@ -101,6 +101,7 @@ class _Copy:
 
 
 _lock = threading.RLock()
+_streams = weakref.WeakValueDictionary()
 
 
 class Stream:
@@ -109,6 +110,14 @@ class Stream:
         self._clock = 0
         self._follows = {}  # for other streams, the clock up to which their work comes first
         self._log = []
+        self.ptr = id(self)
+        _streams[self.ptr] = self
+
+    @classmethod
+    def from_external(cls, obj):
+        version, pointer = obj.__cuda_stream__()
+        assert version == 0
+        return _streams[pointer]
 
     def __enter__(self):
         _current.streams = [*getattr(_current, "streams", []), self]

@@ -1,0 +1,93 @@
+"""Unmixing with a library's spectra."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpucube.cli import figures
+from gpucube.cli.job import MODEL, Job, Stage
+from gpucube.cli.report import Section
+from gpucube.cli.unmixing import abundance_sections
+from gpucube.cube import Cube
+from gpucube.engine.opening import open_spectra
+from gpucube.engine.results import Result, deliver
+from gpucube.engine.spectra import Spectra
+from gpucube.engine.steps import Projection
+from gpucube.errors import FormatError
+from gpucube.notebook import spans
+from gpucube.unmixing.library import Endmembers, Library, sample_of
+from gpucube.unmixing.nnls import NNLS
+
+_ABUNDANCES, _RESIDUAL, _SUMS = "abundances", "residual", "abundances_by_name"
+_SPECTRA = "endmembers.csv"
+
+
+def stage(path: Path, variable: str | None, band_axis: int | None) -> Stage:
+    try:
+        library = Library(path, variable=variable, band_axis=band_axis)
+    except FormatError as error:
+        message = str(error).replace("variable=", "--library-variable ")
+        raise FormatError(message.replace("band_axis=", "--library-band-axis ")) from None
+    is_summed = len(set(library.names)) < len(library.names)
+    images = (_ABUNDANCES, _RESIDUAL, *[_SUMS] * is_summed)
+    return Stage((*images, _SPECTRA, MODEL), partial(_unmix, library), library.table.paths)
+
+
+def _unmix(library: Library, job: Job, pixels: Spectra) -> None:
+    with job.timed("library"):
+        found = library.match(pixels, library_scale=job.settings["library_scale"])
+    with job.timed("abundances"):
+        model = NNLS(found.spectra, names=found.names, sum_to_one=job.settings["sum_to_one"])
+        outs: Any = {"out": job.path(_ABUNDANCES), "residual_out": job.path(_RESIDUAL)}
+        abundances, residual = model.fit(pixels).unmix(pixels, **outs)
+        sums = _summed(job, abundances, found) if len(found.groups) < len(found.names) else None
+    job.save(model)
+    job.write_spectra(_SPECTRA, found.spectra, found.names)
+    _record(job, found, model, sample_of(pixels, model.good_bands_))
+    shown = slice(figures.MOST_PANELS)
+    draw = partial(figures.spectra, found.spectra[shown], found.names[shown], job.cube)
+    job.sections.append(Section("Endmember spectra", "The library on the cube's bands.", draw))
+    if sums is not None:
+        text = "The abundances of the spectra that share a name, added up."
+        job.sections.append(Section("By name", text, partial(figures.maps, sums[..., shown])))
+    job.sections += abundance_sections(job, abundances, residual)
+
+
+def _summed(job: Job, abundances: Cube, found: Endmembers) -> Cube:
+    weights = np.array([np.isin(range(len(found.names)), own) for own in found.groups.values()])
+    with open_spectra(job.cube.with_bands(abundances), "numpy", *job.computing[1:]) as pixels:
+        step = Projection.of(pixels.decoding(pixels.cube.good_bands), weights.T.astype(float))
+        return deliver(pixels, step, Result(list(found.groups), job.path(_SUMS)))[0]
+
+
+def _record(job: Job, found: Endmembers, model: NNLS, sample: np.ndarray) -> None:
+    good = model.good_bands_
+    job.summary |= {
+        "endmembers": found.names,
+        "left_out": {
+            "bands": np.flatnonzero(~good).tolist(),
+            "outside_the_library": found.outside.tolist(),
+            "missing_in_the_library": found.missing.tolist(),
+        },
+    }
+    job.facts |= {
+        "Endmembers": f"{len(found.names)}, under {len(found.groups)} names",
+        "Bands used": f"{good.sum()}",
+        "Bands left out": spans(np.flatnonzero(~good)),
+        "  outside the library": spans(found.outside),
+        "  missing in it": spans(found.missing),
+    }
+    if not len(sample):
+        return
+    on_the_cpu = NNLS(found.spectra, sum_to_one=model.sum_to_one, backend="numpy")
+    amounts, distances = on_the_cpu.unmix(sample)
+    misfit = float(np.median(distances / np.linalg.norm(sample[:, good], axis=1)))
+    total = float(amounts.sum(axis=1).mean())
+    job.summary |= {"median_relative_residual": misfit, "mean_abundance_sum": total}
+    of = f"of {len(sample)} pixels)"
+    job.facts |= {
+        "Relative residual": f"{misfit:.1%} (the median {of}",
+        "Abundances' sum": f"{total:.3g} (the mean {of}",
+    }

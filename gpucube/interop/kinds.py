@@ -1,0 +1,36 @@
+"""What a cube remembers of the array that it was made of, so that results can be like that."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from gpucube.backends.exchange import Library
+
+
+class Kind:
+    """NumPy's, CuPy's and Dask's arrays, which results are already."""
+
+    columns: np.ndarray | None = None  # a table's names for the bands
+
+    def wrap(self, values: Any, bands: Mapping[str, Any]) -> Any:
+        """`values` has the cube's spatial shape, and perhaps the bands of some ENVI entries."""
+        return values
+
+    def sliced(self, spatial: Sequence[int | slice], bands: Any) -> "Kind":
+        return self
+
+    def stream(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+class Shared(Kind):
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    def wrap(self, values: Any, bands: Mapping[str, Any]) -> Any:
+        return self._library.exported(values)
+
+    def stream(self) -> AbstractContextManager[None]:
+        return self._library.stream()

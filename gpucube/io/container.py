@@ -1,0 +1,58 @@
+"""Files that hold several arrays: which of them is the cube."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpucube.cube import Cube
+from gpucube.errors import FormatError
+from gpucube.io.guards import check_claim
+from gpucube.metadata.variables import Variable, meaning
+
+_MOST_LISTED = 12
+
+
+def choose(
+    path: Path,
+    shapes: Mapping[str, tuple[int, ...]],
+    variable: str | None,
+    likely: Sequence[str] = (),
+) -> str:
+    """The one image or `likely` array; or else the one table. The end of a path will do."""
+    long_axes = {name: sum(size > 1 for size in shape) for name, shape in shapes.items()}
+    tables = [name for name, shape in shapes.items() if long_axes[name] > 1 or len(shape) > 2]
+    if variable is None:
+        candidates = [name for name in tables if len(shapes[name]) > 2 or name in likely]
+        candidates = [name for name in candidates if long_axes[name] > 2] or candidates or tables
+        candidates = candidates or [name for name in shapes if len(shapes[name]) == 2]
+    else:
+        wanted = str(variable).strip("/")
+        candidates = [name for name in shapes if name == wanted]
+        candidates = candidates or [name for name in shapes if name.endswith(f"/{wanted}")]
+    if len(candidates) == 1:
+        return candidates[0]
+    if not (listed := candidates or tables):
+        raise FormatError(
+            f"{path} holds no numeric matrix outside structs and cells: "
+            "save the cube as a variable of its own."
+        )
+    problem = "several arrays" if candidates else f"no array named {variable!r}"
+    choices = ", ".join(f"{n} ({' x '.join(map(str, shapes[n]))})" for n in listed[:_MOST_LISTED])
+    more = f" and {len(listed) - _MOST_LISTED} more" * (len(listed) > _MOST_LISTED)
+    is_plain = any(len(shapes[name]) == 2 and name not in likely for name in listed)
+    columns = "; where each column is a spectrum, add band_axis=0" * is_plain
+    raise FormatError(
+        f"{path} holds {problem}: choose with variable= among {choices}{more}{columns}."
+    )
+
+
+def chosen(
+    path: Path, variables: Sequence[Variable], variable: str | None, likely: Sequence[str] = ()
+) -> Variable:
+    numeric = {v.name: v for v in variables if v.is_numeric}
+    main = numeric[choose(path, {name: v.shape for name, v in numeric.items()}, variable, likely)]
+    check_claim(path, main.shape, main.values.dtype.itemsize)
+    return main
+
+
+def cube_of(path: Path, main: Variable, others: Sequence[Variable], band_axis: int | None) -> Cube:
+    return Cube(**meaning(main, others, band_axis), paths=[path.absolute()])

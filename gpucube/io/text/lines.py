@@ -1,0 +1,93 @@
+"""A text file's lines, and their cells."""
+
+import bz2
+import csv
+import gzip
+import lzma
+import re
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucube.errors import FormatError
+
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+NUMBER, BLANK, TEXT = range(3)
+_BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
+_LONGEST_LINE = 1 << 28
+_FILLED = re.compile(r'[^\s,;"]')
+_COMMENT = re.compile(r"\s*(%|#(?!\d+[,;\t]|N/A))")  # "#12" may be a sample
+_TOKENS = re.compile(r"[\s,;]+")
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+def lines_of(path: Path) -> Generator[Line, None, None]:
+    """Those that hold more than delimiters."""
+    opener = OPENERS.get(path.suffix.lower(), open)
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        for number, text in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), 1):
+            if "\0" in text or len(text) == _LONGEST_LINE:
+                raise FormatError(
+                    f"{path} is no UTF-8 table: save it as one or, if it is ENVI data, put its "
+                    "header beside it."
+                )
+            if _FILLED.search(text):
+                yield Line(number, text.rstrip("\n"))
+
+
+def cells_of(text: str, delimiter: str | None) -> list[str]:
+    if '"' not in text:
+        return [cell.strip() for cell in text.split(delimiter)]
+    text = text if delimiter else " ".join(text.split())
+    cells = next(csv.reader([text], delimiter=delimiter or " ", skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def number(cell: str) -> float:
+    """NaN for an empty cell. Raises ValueError for text."""
+    try:
+        if "_" not in cell:  # Python would read the label "1_2" as 12
+            return float(cell.replace(",", "."))
+    except ValueError:
+        if cell.strip().lower() in _BLANKS:
+            return np.nan
+    raise ValueError(cell)
+
+
+def kind_of(cell: str) -> int:
+    try:
+        return NUMBER if (value := number(cell)) == value else BLANK
+    except ValueError:
+        return TEXT
+
+
+def delimiter_of(texts: list[str]) -> str | None:
+    """The first that parts most lines into numbers and labels. None stands for any spaces."""
+    for delimiter in "\t;,":
+        if 2 * sum(_parts_well(text, delimiter) for text in texts) > len(texts):
+            return delimiter
+    return None
+
+
+def _parts_well(text: str, delimiter: str) -> bool:
+    cells = cells_of(text, delimiter) if delimiter in text else []
+    kinds = [kind_of(cell) for cell in cells]
+    labels = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == TEXT]
+    runs_on = any(all(kind_of(part) == NUMBER for part in _TOKENS.split(c)) for c in labels)
+    return len(cells) > 1 and len(labels) < len(cells) and not runs_on
+
+
+def is_comment(text: str) -> bool:
+    return _COMMENT.match(text) is not None
+
+
+def has_numbers(text: str) -> bool:
+    parts = re.finditer(r'[^\s,;"]+', text)
+    return not is_comment(text) and any(kind_of(part[0]) == NUMBER for part in parts)

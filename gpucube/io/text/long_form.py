@@ -1,0 +1,83 @@
+"""Tables with one value in each row, beside its position and its wavelength."""
+
+from typing import Any
+
+import numpy as np
+
+from gpucube.cube import Cube
+from gpucube.errors import InputError
+from gpucube.io import grid
+from gpucube.io.text.evidence import is_axis
+from gpucube.io.text.table import Table
+from gpucube.metadata import names
+
+_WIDEST = 12  # columns
+
+
+def columns_of(table: Table) -> tuple[int, dict[str, int]] | None:
+    """The column of the spectral axis, which repeats for each spectrum, and those of the places."""
+    headings, numbers = table.headings, table.numbers
+    if not 2 <= table.width <= _WIDEST:
+        return None
+    if any(headings):
+        axes = [k for k, heading in enumerate(headings) if names.is_spectral(heading)]
+        places = {heading: k for k, heading in enumerate(headings) if names.direction(heading)}
+    else:
+        axes, places = [table.width - 2], dict(zip("xyz", range(table.width - 2), strict=False))
+    if not axes or 2 * len(np.unique(numbers[:, axes[0]])) > len(numbers) + 1:
+        return None
+    if any(headings):
+        return (axes[0], places) if places or table.labels or axes[0] else None
+    keys = _keys(table, places)
+    n_cells = len(np.unique(numbers[:, axes[0]])) * (keys.max() + 1)
+    is_long = table.width <= 5 and 0 < keys.max() < len(numbers) / 2 and n_cells < 2 * len(numbers)
+    return (axes[0], places) if is_long and len(np.unique(numbers[:, axes[0]])) > 2 else None
+
+
+def _keys(table: Table, places: dict[str, int]) -> np.ndarray:
+    """Which spectrum each row belongs to, counted in their order in the file."""
+    columns: list[Any] = [table.numbers[:, k] for k in places.values()]
+    keys = np.zeros(len(table.numbers), np.int64)
+    for column in columns or table.labels.values():
+        keys = _in_order(keys * len(keys) + _in_order(np.asarray(column)))
+    return keys
+
+
+def _in_order(values: np.ndarray) -> np.ndarray:
+    _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[inverse]
+
+
+def cube_of(table: Table, axis: int, places: dict[str, int], variable: str | None) -> Cube:
+    numbers, headings = table.numbers, table.headings
+    if not (places or table.labels):  # a number for each spectrum, such as a time
+        places = {headings[k] or "x": k for k in range(axis)}
+    others = [k for k in range(table.width) if k != axis and k not in places.values()]
+    others = [k for k in others if headings[k]] or others
+    if len(chosen := [k for k in others if variable in (None, headings[k])]) != 1:
+        choices = ", ".join(headings[k] for k in others) or "none"
+        raise InputError(f"Choose the column of its values with variable= among: {choices}.")
+    if not np.isfinite(numbers[:, [axis, *places.values()]]).all():
+        raise InputError("It has a row with no position or no wavelength: fill it in or remove it.")
+    pixels, bands = _keys(table, places), _in_order(numbers[:, axis])
+    shape = int(pixels.max()) + 1, int(bands.max()) + 1
+    if shape[0] * shape[1] > 2 * len(numbers):
+        raise InputError("Its spectra have axes of their own: resample them to one first.")
+    if np.bincount(pixels * shape[1] + bands).max() > 1:
+        raise InputError("It has several values for one position and wavelength: keep one of them.")
+    spectra, wavelengths = np.full(shape, np.nan), np.empty(shape[1])
+    spectra[pixels, bands], wavelengths[bands] = numbers[:, chosen[0]], numbers[:, axis]
+    is_first = bands[pixels == 0]
+    if len(is_first) < shape[1] or not is_axis(
+        wavelengths, np.empty((0, 0))
+    ):  # rows lack, or are shuffled
+        order = np.argsort(wavelengths)[:: -1 if np.all(np.diff(wavelengths[is_first]) < 0) else 1]
+        spectra, wavelengths = spectra[:, order], wavelengths[order]
+    firsts, labels = np.unique(pixels, return_index=True)[1], table.best_labels()
+    cube = Cube(
+        np.ascontiguousarray(spectra),
+        names.wavelengths_or_none(wavelengths, headings[axis]),
+        wavelength_units=names.units_in(headings[axis]),
+        labels=labels and np.array(labels)[firsts],
+    )
+    return grid.on_grid(cube, {name: numbers[firsts, k] for name, k in places.items()})

@@ -1,0 +1,157 @@
+"""The form that a table's rows share, and their values."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucube.errors import FormatError
+from gpucube.io.text import lines
+from gpucube.io.text.lines import BLANK, NUMBER, TEXT, Line, cells_of, is_comment
+
+_BLOCK_CHARACTERS = 4 << 20
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+
+
+class Row(NamedTuple):
+    line: Line
+    cells: list[str]
+    kinds: np.ndarray
+
+    @classmethod
+    def of(cls, line: Line, delimiter: str | None) -> "Row":
+        text = line.text.lstrip("#% ") if is_comment(line.text) else line.text
+        cells = cells_of(text, delimiter)
+        return cls(line, cells, np.array([lines.kind_of(cell) for cell in cells], int))
+
+    @property
+    def n_numbers(self) -> int:
+        return int(np.count_nonzero(self.kinds == NUMBER))
+
+
+class Form:
+    """It follows the later rows of the file's head, which are past any titles."""
+
+    def __init__(self, path: Path, delimiter: str | None, head: list[Row]) -> None:
+        self.path, self.delimiter = path, delimiter
+        rows = [row for row in head if row.n_numbers and not is_comment(row.line.text)]
+        if not rows:
+            raise FormatError(f"{path} has no columns of numbers: part them by tabs or commas.")
+        rows = rows[len(rows) // 2 :]
+        widths = Counter(len(row.cells) for row in rows)
+        self.width = max(widths, key=lambda width: (widths[width], width))
+        rows = [row for row in rows if len(row.cells) == self.width]
+        kinds = np.array([row.kinds for row in rows])
+        self.is_numeric = (kinds == TEXT).sum(axis=0) <= (kinds == NUMBER).sum(axis=0)
+        self.n_blank = int((kinds == BLANK).all(axis=0).sum())
+        # Some programs end each line with a delimiter.
+        self.least_width = self.width - (not any(row.cells[-1] for row in rows))
+
+    @property
+    def columns(self) -> list[int]:
+        return np.flatnonzero(self.is_numeric).tolist()
+
+    def fits(self, row: Row) -> bool:
+        """Whether it could be one of the table's rows."""
+        if not self._is_as_wide(row.cells) or is_comment(row.line.text):
+            return False
+        return TEXT not in row.kinds[: self.width][self.is_numeric[: len(row.cells)]]
+
+    def is_full(self, row: Row) -> bool:
+        """Whether it has too many numbers for a title."""
+        return 2 * row.n_numbers > self.is_numeric.sum() - self.n_blank
+
+    def _is_as_wide(self, cells: list[str]) -> bool:
+        return len(cells) >= self.least_width and not any(cells[self.width :])
+
+    def check_decimal_mark(self, rows: list[Row]) -> None:
+        columns = self.columns
+        cells = [
+            row.cells[k] for row in rows if self.fits(row) for k in columns if k < len(row.cells)
+        ]
+        commas = [cell for cell in cells if "," in cell]
+        if commas and self.delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas)):
+            raise FormatError(
+                f"In {self.path}, the comma of {commas[0]} could mark thousands or decimals: "
+                "save it with decimal points and no thousands separators, or with semicolons."
+            )
+        if commas and (point := next((cell for cell in cells if "." in cell), None)):
+            raise FormatError(
+                f"{self.path} has both {commas[0]} and {point}: "
+                "save it with one decimal mark and no thousands separators."
+            )
+
+    def parse(self, source: Iterable[Line]) -> tuple[np.ndarray, dict[int, list[str]]]:
+        """The numeric columns as one table, and the others by their places."""
+        labels: dict[int, list[str]] = {k: [] for k in np.flatnonzero(~self.is_numeric).tolist()}
+        parts = []
+        for block in _blocks(self._without_remarks(source)):
+            parts.append(self._numbers(block))
+            for _, text in block if labels else ():
+                cells = (
+                    cells_of(text, self.delimiter) if '"' in text else text.split(self.delimiter)
+                )
+                for place, column in labels.items():
+                    column.append(cells[place].strip() if place < len(cells) else "")
+        return np.concatenate(parts), labels
+
+    def _without_remarks(self, source: Iterable[Line]) -> Iterator[Line]:
+        """Comments go anywhere, and lines of text only at the end."""
+        remarks: list[Line] = []
+        for line in source:
+            if is_comment(line.text):
+                continue
+            is_row = line.text[-1].isdigit() or lines.has_numbers(line.text)
+            remarks.append(line)
+            if is_row or self._is_empty_spectrum(Row.of(line, self.delimiter)):
+                yield from remarks
+                remarks.clear()
+
+    def _is_empty_spectrum(self, row: Row) -> bool:
+        return self.fits(row) and BLANK in row.kinds
+
+    def _numbers(self, block: list[Line]) -> np.ndarray:
+        texts, delimiter = [line.text for line in block], self.delimiter
+        if delimiter != ",":
+            texts = [text.replace(",", ".") for text in texts]
+        columns = self.columns[: -1 if self.least_width < self.width else None]
+        widths = (t.count(delimiter) + 1 if delimiter else len(t.split()) for t in texts)
+        is_ended = self.least_width == self.width or all(
+            t.rstrip(" ")[-1] == delimiter for t in texts
+        )
+        if is_ended and all(width == self.width for width in widths):
+            options: Any = {"delimiter": delimiter, "quotechar": '"', "comments": None, "ndmin": 2}
+            with suppress(ValueError):  # an empty cell, or a fault that the slow way names
+                values = np.loadtxt(texts, usecols=columns, **options)
+                blank = np.full((len(values), len(self.columns) - len(columns)), np.nan)
+                if len(values) == len(block):  # or an open quote has joined lines
+                    return np.hstack([values, blank]) if blank.size else values
+        return np.array([self.values(line) for line in block])
+
+    def values(self, line: Line) -> np.ndarray:
+        cells = cells_of(line.text, self.delimiter)
+        if not self._is_as_wide(cells):
+            raise self.error(line, f"has {len(cells)} cells, where the others have {self.width}")
+        try:
+            return np.array([*map(lines.number, compress([*cells, ""], self.is_numeric.tolist()))])
+        except ValueError as error:
+            raise self.error(line, f"has {str(error)[:40]!r} in the place of a number") from None
+
+    def error(self, line: Line, problem: str) -> FormatError:
+        return FormatError(f"Line {line.number} of {self.path} {problem}: correct or remove it.")
+
+
+def _blocks(source: Iterator[Line]) -> Iterator[list[Line]]:
+    block, size = [], 0
+    for line in source:
+        block.append(line)
+        if (size := size + len(line.text)) > _BLOCK_CHARACTERS:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block

@@ -1,0 +1,127 @@
+"""A text file as columns of numbers and of labels: past its titles, and under its headings."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain, compress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gpucube.errors import FormatError
+from gpucube.io.text import lines
+from gpucube.io.text.lines import BLANK, NUMBER, TEXT, Line, is_comment
+from gpucube.io.text.rows import Form, Row
+from gpucube.metadata import names
+from gpucube.metadata.axis import known_units
+
+_HEAD_LINES, _HEAD_CHARACTERS, _LEAST_ROWS = 2000, 100_000, 8
+_SAMPLE = 9  # rows, from the end of the head
+_MOST_UNNAMED = 3  # columns of coordinates before a heading of wavelengths
+
+
+class Sheet(NamedTuple):
+    headings: list[str] | None  # of all the columns
+    units: list[str] | None  # the row below them
+    columns: list[int]  # those that are in `numbers`
+    numbers: np.ndarray
+    labels: dict[int, list[str]]
+
+
+def read(path: Path) -> Sheet:
+    with closing(lines.lines_of(path)) as source:
+        head = _head(source)
+        if not (numeric := [line.text for line in head if lines.has_numbers(line.text)]):
+            raise FormatError(f"{path} holds no table of numbers: export the spectra as one.")
+        delimiter = lines.delimiter_of(numeric[len(numeric) // 2 :][-_SAMPLE:])
+        rows = [Row.of(line, delimiter) for line in head]
+        form = Form(path, delimiter, rows)
+        start, headings, units = _beginning(form, rows)
+        if headings:
+            _follow(form, headings)
+        form.check_decimal_mark(rows[start + 1 :] or rows[start:])  # the first may be a heading
+        numbers, labels = form.parse(chain(head[start:], source))
+    return Sheet(headings, units, form.columns, numbers, labels)
+
+
+def _head(source: Iterator[Line]) -> list[Line]:
+    head, size, n_rows = [], 0, 0
+    for line in source:
+        head.append(line)
+        size, n_rows = size + len(line.text), n_rows + lines.has_numbers(line.text)
+        if len(head) == _HEAD_LINES or (size > _HEAD_CHARACTERS and n_rows >= _LEAST_ROWS):
+            break
+    return head
+
+
+def _beginning(form: Form, rows: list[Row]) -> tuple[int, list[str] | None, list[str] | None]:
+    """The table's first row, its headings, and the row below those."""
+    full = [k for k, row in enumerate(rows) if form.fits(row) and form.is_full(row)]
+    full = full or [k for k, row in enumerate(rows) if form.fits(row) and row.n_numbers]
+    if not full:
+        form.values(next(row.line for row in rows[::-1] if row.n_numbers))
+        raise FormatError(f"{form.path} holds no table of numbers: export the spectra as one.")
+    start = full[0]
+    if len(full) > 1 and not (rows[start + 1].n_numbers or form.fits(rows[start + 1])):
+        start = full[1] if not is_comment(rows[start + 1].line.text) else start  # it was a heading
+    found = {k: cells for k, row in enumerate(rows[:start]) if (cells := _aligned(form, row))}
+    found = {k: cells for k, cells in found.items() if k == full[0] or not form.fits(rows[k])}
+    best = max(found, key=lambda k: (_merit(found[k], form.is_full(rows[k])), k), default=None)
+    while start and start - 1 != best and _is_sparse_row(form, rows[start - 1], start - 2 == best):
+        start -= 1
+    for k, row in enumerate(rows[:start]):
+        is_numeric = form.is_full(row) and row.n_numbers > 2 and not is_comment(row.line.text)
+        if is_numeric and (k != best or _is_broken(row)):
+            form.values(row.line)  # a spectrum with a fault in it must not pass for a title
+            raise form.error(row.line, "is a second row of numbers above the table")
+    if best is None:
+        return start, None, None
+    return start, found[best], found.get(best + 1)
+
+
+def _merit(cells: list[str], is_numeric: bool) -> tuple[bool, int, int]:
+    """Headings are words before they are numbers, differ from each other, and are not units."""
+    known = [cell for cell in cells[:4] if names.is_spectral(cell) or names.direction(cell)]
+    n_distinct = len(set(cells))
+    are_words = not is_numeric and (2 * n_distinct > len(cells) or bool(known))
+    return are_words, n_distinct, sum(not known_units(cell) for cell in known)
+
+
+def _is_sparse_row(form: Form, row: Row, follows_headings: bool) -> bool:
+    is_marked = any(compress(row.cells, row.kinds == BLANK))  # as NA
+    return form.fits(row) and (follows_headings or is_marked or row.n_numbers > 1)
+
+
+def _is_broken(row: Row) -> bool:
+    """Wavelengths stand together, with no text among them."""
+    at = np.flatnonzero(row.kinds == NUMBER)
+    return bool(TEXT in row.kinds[at[0] : at[-1]])
+
+
+def _aligned(form: Form, row: Row) -> list[str] | None:
+    """A row's cells over the table's columns, if it could be their headings."""
+    cells, width = row.cells, form.width
+    if len(cells) > width and form.delimiter:
+        cells = [cell for cell in cells if cell] if any(cells[width:]) else cells[:width]
+    elif len(cells) > width:  # "Wavelength (nm)" was cut in two
+        cells = re.findall(r"\S+(?:\s[(\[][^()\[\]]*[)\]])?", " ".join(cells))
+    if len(cells) == form.least_width < width:
+        cells = [*cells, ""]
+    lacking, n_filled = width - len(cells), sum(map(bool, cells))
+    if 2 * n_filled <= form.least_width and (cells[:1] != [""] or width > 3):
+        return None
+    # R leaves out the heading of its row names, and spectrometers those of the coordinates.
+    may_lack = _MOST_UNNAMED if form.is_full(row) else int(width > 2 and not form.is_numeric[0])
+    may_lack = max(may_lack, int(row.line.text.startswith('"')))
+    return [""] * lacking + cells if 0 <= lacking <= may_lack else None
+
+
+def _follow(form: Form, headings: list[str]) -> None:
+    """A column of labels stays text, though some of them look like numbers."""
+    is_band = np.isfinite(names.axis_in(headings)[0])
+    if 2 * is_band.sum() > len(is_band):
+        form.is_numeric |= is_band
+    if not names.is_spectral(headings[0]):  # under which each column is a spectrum
+        is_label = np.array([names.label_rank(heading) > 0 for heading in headings])
+        form.is_numeric &= ~is_label | is_label[form.is_numeric].all()

@@ -1,0 +1,82 @@
+"""An image's place on a map: ENVI's entries, to and from an affine transform.
+
+A transform is a 2 × 3 matrix that takes (column, row, 1) of a pixel's corner to (x, y).
+"""
+
+import math
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+WKT = "coordinate system string"
+_EXACT = "gpucube transform"  # "map info" cannot hold every shear or mirror
+KEYS = ("map info", WKT, "projection info", _EXACT)
+_EVEN = 0.05  # of a pixel: float32 coordinates are that rough
+
+
+def transform_of(entries: Mapping[str, str] | None) -> np.ndarray | None:
+    """None if there is none, or none that can be read."""
+    entries = entries or {}
+    try:
+        if _EXACT in entries:
+            return np.array(entries[_EXACT].split(","), float).reshape(2, 3)
+        fields = entries["map info"].split(",")
+        column, row, x, y, width, height = map(float, fields[1:7])
+        turn = re.search(r"rotation\s*=([^,]*)", entries["map info"])
+        angle = math.radians(float(turn[1])) if turn else 0.0
+        cos, sin = math.cos(angle), math.sin(angle)
+    except (KeyError, ValueError):
+        return None
+    steps = np.array([[width * cos, height * sin], [width * sin, -height * cos]])
+    return np.column_stack([steps, (x, y) - steps @ (column - 1, row - 1)])
+
+
+def entries_of(transform: np.ndarray, wkt: str | None) -> dict[str, str]:
+    name, system = "Arbitrary", []
+    if zone := re.match(r'PROJ\w+\["WGS.(?:19)?84\W+UTM.zone.(\d+)([NS])"', wkt or "", re.I):
+        name, system = "UTM", [zone[1], "North" if zone[2] in "Nn" else "South", "WGS-84"]
+    elif re.match(r'GEOG\w+\["(?:GCS_)?WGS.(?:19)?84"', wkt or ""):
+        name, system = "Geographic Lat/Lon", ["WGS-84"]
+    return _placed(transform, name, system) | ({WKT: wkt} if wkt else {})
+
+
+def _placed(transform: np.ndarray, name: str, system: list[str]) -> dict[str, str]:
+    (a, b, x), (d, e, y) = transform.tolist()
+    angle = math.degrees(math.atan2(d, a))
+    height = math.copysign(math.hypot(b, e), b * d - a * e)
+    fields = [name, 1, 1, x, y, math.hypot(a, d), height, *system]
+    entries = {"map info": ", ".join(map(str, fields + [f"rotation={angle}"] * bool(angle)))}
+    return entries | ({_EXACT: f"{a}, {b}, {x}, {d}, {e}, {y}"} if b or d or a < 0 else {})
+
+
+def cropped(entries: Mapping[str, str], rows: range, columns: range) -> dict[str, str] | None:
+    """For some of the image's rows and columns, whose centres stay where they are."""
+    if (transform := transform_of(entries)) is None or "map info" not in entries:
+        return None
+    corner = [part.start + (1 - part.step) / 2 for part in (columns, rows)]
+    inner = np.array([[columns.step, 0, corner[0]], [0, rows.step, corner[1]], [0, 0, 1]])
+    name, *fields = (field.strip() for field in entries["map info"].split(","))
+    system = [field for field in fields[6:] if not field.startswith("rotation")]
+    kept = {key: text for key, text in entries.items() if key != _EXACT}
+    return kept | _placed(transform @ inner, name, system)
+
+
+def from_centres(x: np.ndarray, y: np.ndarray, x_first: bool) -> np.ndarray | None:
+    """The transform of evenly spaced pixels. `x_first`: whether x runs down the rows."""
+    transform = np.zeros((2, 3))
+    for k, centres in enumerate((x, y)):
+        if len(centres) < 2:
+            return None
+        even, step = np.linspace(centres[0], centres[-1], len(centres), retstep=True)
+        if not np.abs(centres - even).max() < _EVEN * abs(step):
+            return None
+        transform[k, [k ^ x_first, 2]] = step, centres[0] - step / 2
+    return transform
+
+
+def centres(transform: np.ndarray, shape: tuple[int, ...]) -> dict[str, np.ndarray] | None:
+    """The inverse of `from_centres`, for an image that is not turned."""
+    (a, b, x), (d, e, y) = transform
+    rows, columns = (np.arange(size) + 0.5 for size in shape)
+    return None if b or d else {"y": y + e * rows, "x": x + a * columns}

@@ -1,0 +1,47 @@
+"""What a fitted model shows in a notebook, below scikit-learn's diagram."""
+
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from gpucube import notebook
+from gpucube.errors import InputError
+from gpucube.plot.curves import spectra, spectra_in
+
+_MOST_SPECTRA = 12
+_FACTS = {
+    "backend_": ("Backend", "{}"),
+    "n_features_in_": ("Bands", "{:,}"),
+    "n_excluded_": ("No-data pixels", "{:,}"),
+    "n_components_": ("Components", "{}"),
+    "n_endmembers_": ("Endmembers", "{}"),
+    "n_clusters_": ("Clusters", "{}"),
+    "snr_": ("Signal to noise", "{:.1f} dB"),
+    "inertia_": ("Inertia", "{:.6g}"),
+    "lack_of_fit_": ("Lack of fit", "{:.4g}%"),
+    "n_iter_": ("Iterations", "{}"),
+    "stop_reason_": ("Stopped by", "{}"),
+}
+
+
+def html(model: Any) -> str:
+    if not hasattr(model, "good_bands_"):
+        return ""
+    own = vars(model)
+    facts = {label: form.format(own[name]) for name, (label, form) in _FACTS.items() if name in own}
+    facts["Bands left out"] = notebook.spans(np.flatnonzero(~model.good_bands_))
+    if "explained_variance_ratio_" in own:
+        facts["Variance explained"] = f"{model.explained_variance_ratio_.sum():.2%}"
+    return notebook.card(facts, _picture(model))
+
+
+def _picture(model: Any) -> str:
+    figure, png = Figure((6.5, 2.8), layout="constrained"), io.BytesIO()
+    try:
+        spectra(spectra_in(model)[:_MOST_SPECTRA], ax=figure.add_subplot())
+    except InputError:  # it has none
+        return ""
+    figure.savefig(png, format="png", dpi=90)
+    return notebook.image(png.getvalue(), "the model's spectra", "max-width: 100%")

@@ -1,0 +1,199 @@
+"""Endmember libraries: named spectra from a file, brought to a cube's bands and scale."""
+
+import math
+import os
+from collections import Counter
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gpucube import io
+from gpucube.cube import Cube
+from gpucube.engine.bands import choose_bands, probe, spread_pixels
+from gpucube.engine.opening import open_spectra
+from gpucube.engine.spectra import Spectra
+from gpucube.errors import InputError
+from gpucube.metadata.axis import known_units, nanometres
+from gpucube.metadata.resampling import resampling
+
+_FARTHEST_SCALE = 30
+_DELETED = -1e30  # the USGS library marks deleted values by -1.23e34
+_SAMPLE, _SAMPLE_VALUES = 512, 1 << 18
+
+
+@dataclass(frozen=True)
+class Endmembers:
+    """A library on a cube's bands.
+
+    Attributes
+    ----------
+    spectra : (spectra, bands) array
+        For `NNLS`. They are NaN in the bands that are dropped, and in the cube's bad bands.
+    names : list of str
+        Repeated names are numbered: "soil 1", "soil 2".
+    groups : dict
+        For each of the library's names, the places of its spectra.
+    outside, missing : arrays of int
+        The cube's good bands that are dropped: beyond the library's axis or in one of its gaps,
+        and touching a band that it lacks.
+    """
+
+    spectra: np.ndarray
+    names: list[str]
+    groups: dict[str, list[int]]
+    outside: np.ndarray
+    missing: np.ndarray
+
+
+class Library:
+    """Named spectra to unmix with.
+
+    Parameters
+    ----------
+    source : path, Cube, pandas table or (spectra, bands) array
+        A text table or an ENVI spectral library, or any table that `gpucube.open` reads.
+    **options
+        Those of `gpucube.open` for a path, and otherwise those of `Cube`, such as `wavelengths`
+        and `labels`.
+
+    Attributes
+    ----------
+    table : Cube
+        The spectra, with their `wavelengths` and their names as `labels`.
+    """
+
+    def __init__(self, source: Any, **options: Any) -> None:
+        is_path = isinstance(source, str | os.PathLike)
+        table = io.open(source, **options) if is_path else Cube(source, **options)
+        while table.ndim > 2 and 1 in table.shape[:-1]:
+            table = table[(*[slice(None)] * table.shape.index(1), 0)]
+        if table.ndim != 2 or not len(table):
+            raise InputError(f"A library is a table of spectra, not of the shape {table.shape}.")
+        given = [""] * len(table) if table.labels is None else table.labels.tolist()
+        self.names: list[str] = [name or f"endmember {k + 1}" for k, name in enumerate(given)]
+        self.table: Cube = Cube(table, labels=self.names)
+
+    def __repr__(self) -> str:
+        return f"<Library of {len(self.names)} spectra, {self.table.n_bands} bands>"
+
+    def _repr_html_(self) -> str:
+        return self.table._repr_html_()
+
+    def match(self, cube: Any, *, library_scale: float | None = None) -> Endmembers:
+        """Resample the spectra to a cube's wavelengths, without extrapolating.
+
+        A band that is zero in every spectrum, or has no value in one, is missing.
+
+        Parameters
+        ----------
+        cube : Cube, path or (..., bands) array
+        library_scale : float, optional
+            Multiplies the spectra. A library that is then more than 30 times brighter or darker
+            than the cube is refused, unless this is exactly 1.
+        """
+        scale = 1.0 if library_scale is None else library_scale
+        if not (isinstance(scale, Real) and 0 < scale < math.inf):
+            raise InputError(f"library_scale must be a positive number, not {library_scale!r}.")
+        values, lacking = self._values()
+        with open_spectra(cube) as pixels:
+            weights, good = self._weights(pixels.cube), choose_bands(pixels, pixels.cube.good_bands)
+            outside, missing = weights.sum(axis=1) == 0, weights @ lacking > 0
+            if not (used := good & ~outside & ~missing).any():
+                raise InputError(
+                    f"The library ({_span(self.table)}) has values at none of the cube's good "
+                    f"bands ({_span(pixels.cube)}): check the wavelengths of both."
+                )
+            spectra = np.where(used, (weights @ values.T).T * scale, np.nan)
+            if library_scale != 1:
+                _check_scale(spectra[:, used], sample_of(pixels, used)[:, used], scale)
+        groups: dict[str, list[int]] = {}
+        for place, name in enumerate(self.names):
+            groups.setdefault(name, []).append(place)
+        dropped = (np.flatnonzero(good & bands) for bands in (outside, missing))
+        return Endmembers(spectra, _numbered(self.names), groups, *dropped)
+
+    def _values(self) -> tuple[np.ndarray, np.ndarray]:
+        values = np.asarray(self.table, np.float64)
+        absent = ~(values > _DELETED)
+        for empty in np.flatnonzero(absent.all(axis=1))[:1]:
+            raise InputError(f"The library's spectrum {self.names[empty]!r} is empty: remove it.")
+        lacking = absent.any(axis=0) | ~values.any(axis=0) | ~self.table.good_bands
+        return np.where(lacking, 0, values), lacking
+
+    def _weights(self, cube: Cube) -> Any:
+        own, target = self.table.wavelengths, cube.wavelengths
+        if own is not None and target is not None:
+            if not (np.isfinite(own).all() and np.isfinite(target).all()):
+                raise InputError("The library or the cube has a wavelength that is no number.")
+            return resampling(own * _unit(self.table, cube), target, cube.fwhm)
+        if self.table.n_bands != cube.n_bands:
+            raise InputError(
+                f"The library has {self.table.n_bands} bands and the cube {cube.n_bands}, and the "
+                f"{'library' if own is None else 'cube'} has no wavelengths to resample by: "
+                "add them, or give both the same bands."
+            )
+        return resampling(*2 * [np.arange(float(cube.n_bands))])
+
+
+def _unit(library: Cube, cube: Cube) -> float:
+    """The library's unit in the cube's. Unnamed, it is the one in which the axes overlap."""
+    units = library.wavelength_units, cube.wavelength_units
+    own, other = map(nanometres, units)
+    if own and other:
+        return own / other
+    kinds = set(map(known_units, units)) - {None}
+    if len(kinds) > 1:
+        raise InputError(
+            f"The library's axis is in {units[0]} and the cube's in {units[1]}: convert one."
+        )
+    axis, target = np.asarray(library.wavelengths), np.asarray(cube.wavelengths)
+
+    def overlap(factor: float) -> int:
+        return int(((axis.min() * factor <= target) & (target <= axis.max() * factor)).sum())
+
+    return 1.0 if kinds - {"length"} or overlap(1.0) else max((1.0, 1e3, 1e-3), key=overlap)
+
+
+def _span(cube: Cube) -> str:
+    if (axis := cube.wavelengths) is None:
+        return f"{cube.n_bands} bands"
+    return f"{axis.min():g} to {axis.max():g} {cube.wavelength_units or ''}".strip()
+
+
+def sample_of(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
+    """Spectra from all over the cube that have a value in these bands, and are not all zero."""
+    count = max(32, min(_SAMPLE, _SAMPLE_VALUES // pixels.width))
+    sample = pixels.on_host(spread_pixels(pixels, count))
+    if not _is_signal(sample[:, bands]).any():
+        sample = probe(pixels, bands)
+    return sample[_is_signal(sample[:, bands])]
+
+
+def _is_signal(spectra: np.ndarray) -> np.ndarray:
+    return np.isfinite(spectra).all(axis=1) & spectra.any(axis=1)
+
+
+def _check_scale(spectra: np.ndarray, sample: np.ndarray, scale: float) -> None:
+    if not len(sample):
+        return
+    own, other = (
+        np.median(np.abs(rows).mean(axis=1)) for rows in (spectra[spectra.any(axis=1)], sample)
+    )
+    if not 1 / _FARTHEST_SCALE <= (ratio := own / other) <= _FARTHEST_SCALE:
+        way = "larger" if ratio > 1 else "smaller"
+        raise InputError(
+            f"The library's values are about {max(ratio, 1 / ratio):.2g} times {way} than the "
+            f"cube's{', even when scaled' * (scale != 1)}: bring them to its units, perhaps with "
+            f"library_scale={10.0 ** np.rint(np.log10(scale / ratio)):g}."
+        )
+
+
+def _numbered(names: list[str]) -> list[str]:
+    counts, taken, numbered = Counter(names), set(names), []
+    for name in names:
+        candidates = (f"{name} {k + 1}" for k in range(2 * len(names)))
+        numbered.append(next(c for c in candidates if c not in taken) if counts[name] > 1 else name)
+        taken.add(numbered[-1])
+    return numbered

@@ -1,0 +1,111 @@
+"""PyTorch and JAX on the CPU; and on a GPU, or else a mock of PyTorch on the CuPy stand-in."""
+
+import sys
+import types
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+import gpucube
+from tests import support
+from tests.support import SIX, module
+
+TABLE, ENDMEMBERS, _ = support.mixture(600, 12, 3, 30)
+IMAGE = TABLE.reshape(20, 30, 12)
+
+
+@pytest.fixture(params=["torch", "jax.numpy"])
+def make(request, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    library = module(request.param)
+    return lambda values: library.asarray(np.array(values))
+
+
+@pytest.mark.parametrize("method", SIX)
+def test_results_are_of_the_inputs_kind(make, method, backend):
+    array, model = make(IMAGE), support.six_methods(make(ENDMEMBERS), backend=backend)[method]
+    fitted = (model.fit_predict if hasattr(model, "predict") else model.fit_transform)(array)
+    for result in (fitted, support.result_of(model, array), gpucube.apply(model, [array])[0]):
+        assert type(result) is type(array)
+        support.assert_same_result(np.from_dlpack(result), support.result_of(model, IMAGE))
+
+
+def test_nothing_is_copied(make):
+    array = make(IMAGE)
+    assert np.shares_memory(gpucube.Cube(array, band_axis=0).stored(), np.from_dlpack(array))
+
+
+def test_gradients_brain_floats_and_out():
+    torch, model = module("torch"), gpucube.NNLS(ENDMEMBERS)
+    tensor, out = torch.tensor(IMAGE, requires_grad=True), torch.empty(20, 30, 3)
+    assert model.transform(tensor, out=out) is out
+    np.testing.assert_array_equal(out.numpy(), model.transform(IMAGE))
+    assert torch.equal(
+        model.transform(tensor.bfloat16()), model.transform(tensor.bfloat16().float())
+    )
+    with pytest.raises(gpucube.InputError, match="shares memory"):
+        model.transform(tensor, out=tensor[..., :3])
+    with pytest.raises(gpucube.InputError, match="dense array"):
+        model.transform(tensor.to_sparse())
+
+
+@pytest.fixture
+def mock_torch(emulator, monkeypatch):
+    """What gpucube uses of PyTorch's CUDA side, with a current stream of its own."""
+    stream = emulator.cuda.Stream()
+
+    class Tensor:
+        def __init__(self, values):
+            self.values, self.dtype, self.ndim = values, values.dtype, values.ndim
+
+        def detach(self):
+            return self
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, stream=None):
+            torch.consumers.append(stream)
+            return self.values
+
+    cuda = types.SimpleNamespace(
+        device=nullcontext, current_stream=lambda: types.SimpleNamespace(cuda_stream=stream.ptr)
+    )
+    torch = types.ModuleType("torch")
+    vars(torch).update(Tensor=Tensor, cuda=cuda, stream=stream, consumers=[])
+    torch.from_dlpack = lambda array: Tensor(array.__dlpack__(stream=stream.ptr))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    return torch
+
+
+@pytest.mark.parametrize("method", SIX)
+def test_the_work_runs_on_the_tensors_stream(mock_torch, emulator, method):
+    model = support.six_methods(ENDMEMBERS, backend="cupy")[method]
+    tensor = mock_torch.Tensor(emulator.asarray(IMAGE)._values)
+    assert gpucube.Cube(tensor).stored().data.ptr == tensor.values.ctypes.data
+    with emulator.cuda.Stream() as cupys_own:
+        fitted = (model.fit_predict if hasattr(model, "predict") else model.fit_transform)(tensor)
+        results = fitted, support.result_of(model, tensor)
+    assert not cupys_own._log
+    assert mock_torch.stream._log
+    assert "another stream waits" not in mock_torch.stream._log
+    assert set(mock_torch.consumers) == {mock_torch.stream.ptr}
+    for result in results:
+        support.assert_same_result(result.values, support.result_of(model, IMAGE))
+
+
+@pytest.mark.skipif(support.EMULATED, reason="needs a GPU")
+def test_real_cuda_tensors_on_a_busy_stream():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch with CUDA")
+    model = gpucube.NNLS(ENDMEMBERS, backend="cupy")
+    source = torch.tensor(IMAGE, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = torch.zeros_like(source)
+        torch.cuda._sleep(10**9)
+        maps = model.transform(tensor.copy_(source))
+        assert maps.is_cuda
+        support.assert_close(maps.cpu().numpy(), model.transform(IMAGE))

@@ -1,0 +1,54 @@
+"""pandas' tables and NumPy's masked arrays."""
+
+import numpy as np
+import pytest
+
+import gpucube
+from tests import support
+from tests.support import SIX, module
+
+TABLE, ENDMEMBERS, _ = support.mixture(300, 8, 3, 30)
+AXIS = np.linspace(400.5, 750.5, 8)
+
+
+def frame(columns):
+    return module("pandas").DataFrame(TABLE, columns=columns)
+
+
+@pytest.mark.parametrize("method", SIX)
+@pytest.mark.parametrize("columns", [AXIS, [f"{x} nm" for x in AXIS], [*"abcdefgh"]], ids=str)
+def test_columns_in_another_order_are_refused(method, columns, tmp_path):
+    model, table = support.six_methods(ENDMEMBERS)[method], frame(columns)
+    model.fit(table).save(tmp_path / "a.npz")
+    model = gpucube.load(tmp_path / "a.npz")
+    support.assert_same_result(support.result_of(model, table), support.result_of(model, TABLE))
+    assert list(getattr(model, "feature_names_in_", AXIS)) == list(columns)
+    for call in (lambda t: support.result_of(model, t), lambda t: model.fit([table, t])):
+        with pytest.raises(gpucube.InputError, match=r"other (columns|wavelengths)"):
+            call(table.iloc[:, ::-1])
+    assert not hasattr(model.fit(TABLE), "feature_names_in_")
+
+
+def test_positions_and_labels_beside_the_spectra_are_no_bands():
+    table = frame([str(x) for x in AXIS]).assign(x=range(300), label="soil")
+    pca = gpucube.PCA(2).set_output(transform="pandas")
+    scores = pca.fit_transform(table.set_index(table.index + 7))
+    np.testing.assert_array_equal(scores, gpucube.PCA(2).fit_transform(TABLE))
+    assert (scores.index[0], pca.wavelengths_.tolist()) == (7, AXIS.tolist())
+    with pytest.raises(gpucube.InputError, match="'label' does not hold numbers"):
+        pca.fit(frame([*"abcdefgh"]).assign(label="soil"))
+    assert gpucube.Cube(frame(None).iloc[:, 1:]).wavelengths is None
+
+
+@pytest.mark.parametrize("method", SIX)
+def test_missing_and_masked_values_are_no_data(method, backend):
+    mask = np.zeros(TABLE.shape, bool)
+    mask[[5, 77], [0, 3]] = True
+    plain = np.where(mask, np.nan, TABLE)
+    model = support.six_methods(ENDMEMBERS, backend=backend)[method]
+    expected = support.result_of(model.fit(plain), plain)
+    for table in (
+        np.ma.array(np.where(mask, 1e6, TABLE), mask=mask),
+        frame(AXIS).astype("Float32").mask(mask),
+    ):
+        support.assert_same_result(support.result_of(model.fit(table), table), expected)

@@ -1,0 +1,255 @@
+"""Text tables in their three layouts, as people and instruments save them."""
+
+import bz2
+import gzip
+import lzma
+
+import numpy as np
+import pytest
+
+import gpucube
+
+AXIS = np.array([400.5, 410.25, 420.0, 430.75, 441.0, 451.5, 462.0])
+IMAGE = np.random.default_rng(0).uniform(0, 9, (3, 4, 7)).round(2)
+TABLE = IMAGE.reshape(12, 7)
+Y, X = np.mgrid[:3, :4].reshape(2, 12) * [[2.5], [1.5]] - 2
+NAMES = [f"kind {'abc'[k % 3]}" for k in range(12)]
+
+
+def beside(*columns):
+    parts = [np.array(c, object).reshape(len(c), -1) for c in columns]
+    return np.hstack(parts).tolist()
+
+
+def long_rows():
+    return beside(X.repeat(7), Y.repeat(7), np.tile(AXIS, 12), TABLE.ravel())
+
+
+WITEC = [f"map ({k % 4}/{k // 4})" for k in range(12)]
+LAYOUTS = {
+    "bare rows": (beside(TABLE), TABLE, None),
+    "rows": ([[*AXIS], *beside(TABLE)], TABLE, AXIS),
+    "rows in nm": ([[f"{x} nm" for x in AXIS], *beside(TABLE)], TABLE, AXIS),
+    "named bands": ([[*"abcdefg"], *beside(TABLE)], TABLE, None),
+    "labels first": ([["class", *AXIS], *beside(NAMES, TABLE)], TABLE, AXIS),
+    "labels alone": (beside(NAMES, TABLE), TABLE, None),
+    "index": ([["", *AXIS], *beside(range(12), TABLE)], TABLE, AXIS),
+    "places first": ([["x", "y", *AXIS], *beside(X, Y, TABLE)], IMAGE, AXIS),
+    "y first": ([["Y (um)", "X (um)", *AXIS], *beside(Y, X, TABLE)], IMAGE, AXIS),
+    "places last": ([[*AXIS, "x", "y", "label"], *beside(TABLE, X, Y, NAMES)], IMAGE, AXIS),
+    "unnamed places": ([["", "", *AXIS], *beside(X, Y, TABLE)], IMAGE, AXIS),
+    "bare places": (beside(X, Y, TABLE), IMAGE, None),
+    "bare places last": (beside(TABLE, X, Y, NAMES), IMAGE, None),
+    "bare columns": (beside(AXIS, TABLE.T), TABLE, AXIS),
+    "columns": ([["Wavelength (nm)", *NAMES], *beside(AXIS, TABLE.T)], TABLE, AXIS),
+    "numbered columns": ([["", *range(12)], *beside(AXIS, TABLE.T)], TABLE, AXIS),
+    "witec": ([["X-Axis", *WITEC], ["nm", *["cts"] * 12], *beside(AXIS, TABLE.T)], IMAGE, AXIS),
+    "one spectrum": ([["wavenumber", "counts"], *beside(AXIS, TABLE[0])], TABLE[:1], AXIS),
+    "bare spectrum": (beside(AXIS, TABLE[0]), TABLE[:1], AXIS),
+    "long": ([["x", "y", "wavenumber", "intensity"], *long_rows()], IMAGE, AXIS),
+    "bare long": (long_rows(), IMAGE, AXIS),
+    "tidy": (
+        [
+            ["sample", "wavelength", "value"],
+            *beside(np.repeat([*"abcdefghijkl"], 7), np.tile(AXIS, 12), TABLE.ravel()),
+        ],
+        TABLE,
+        AXIS,
+    ),
+}
+
+
+def joined(rows, delimiter=",", end="\n"):
+    return "".join(delimiter.join(map(str, row)) + end for row in rows)
+
+
+def padded(rows, *titles):
+    return [[*title, *[""] * (len(rows[0]) - len(title))] for title in titles]
+
+
+STYLES = {
+    "clean": joined,
+    "tabs and CRLF": lambda rows: joined(rows, "\t", "\r\n"),
+    "semicolons": lambda rows: joined(rows, ";"),
+    "decimal commas": lambda rows: joined(rows, ";").replace(".", ","),
+    "tabs and decimal commas": lambda rows: joined(rows, "\t").replace(".", ","),
+    "quoted commas": lambda rows: joined([[f'"{c}"'.replace(".", ",") for c in r] for r in rows]),
+    "byte-order mark": lambda rows: "\ufeff" + joined(rows, ", ").rstrip("\n"),
+    "titles": lambda rows: "Raman map of 3 May 2024\nLaser,532\n\n# note, 1, 2\n" + joined(rows),
+    "padded titles": lambda rows: joined(padded(rows, ["My map"], [], []) + rows, ";"),
+    "empty rows": lambda rows: joined(
+        [*rows[:1], [], *rows[1:3], *padded(rows, []), *rows[3:], []]
+    ),
+    "last delimiter": lambda rows: joined(rows, ",", ",\n"),
+    "footer": lambda rows: joined(rows) + "End of data\n",
+}
+
+
+def opened(tmp_path, text, name="a.csv", **options):
+    (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return gpucube.open(tmp_path / name, **options)
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_in_every_style(tmp_path, layout, style):
+    rows, values, axis = LAYOUTS[layout]
+    cube = opened(tmp_path, STYLES[style](rows))
+    np.testing.assert_array_equal(cube, values)
+    np.testing.assert_array_equal(cube.wavelengths, axis)
+
+
+@pytest.mark.parametrize("layout", ["bare rows", "rows", "unnamed places", "bare columns", "long"])
+def test_columns_parted_by_spaces(tmp_path, layout):
+    rows, values, _ = LAYOUTS[layout]
+    np.testing.assert_array_equal(opened(tmp_path, joined(rows, "   "), "a.txt"), values)
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed(tmp_path, suffix, codec):
+    packed = codec.compress(joined(LAYOUTS["places last"][0]).encode())
+    cube = opened(tmp_path, packed, f"a.csv.{suffix}")
+    np.testing.assert_array_equal(cube, IMAGE)
+    assert cube.labels.ravel().tolist() == NAMES
+    assert {k: v.tolist() for k, v in cube.coordinates.items()} == {
+        "y": [-2, 0.5, 3],
+        "x": [-2, -0.5, 1, 2.5],
+    }
+    with pytest.raises(gpucube.FormatError, match="damaged"):
+        opened(tmp_path, packed[:-30], f"b.csv.{suffix}")
+
+
+@pytest.mark.parametrize("blank", ["", "NA", "NaN", "#N/A", " "])
+@pytest.mark.parametrize("layout", ["places first", "labels first", "rows", "columns", "long"])
+@pytest.mark.parametrize("place", [(1, -1), (2, 3), (-1, -1)])
+def test_empty_cells_are_no_data(tmp_path, layout, blank, place):
+    rows, values, _ = LAYOUTS[layout]
+    marked, rows = [[*row] for row in rows], [[*row] for row in rows]
+    marked[place[0]][place[1]], rows[place[0]][place[1]] = 4.125, blank
+    expected = np.asarray(opened(tmp_path, joined(marked)))
+    assert (expected == 4.125).sum() == 1
+    np.testing.assert_array_equal(
+        opened(tmp_path, joined(rows)), np.where(expected == 4.125, np.nan, values)
+    )
+
+
+@pytest.mark.parametrize("blank", ["", "NA"])
+@pytest.mark.parametrize("row", [1, 5, 12])
+@pytest.mark.parametrize("layout", ["places first", "labels first"])
+def test_a_spectrum_with_no_values_keeps_its_place(tmp_path, layout, row, blank):
+    rows, values, _ = LAYOUTS[layout]
+    rows, expected = [[*r] for r in rows], TABLE.copy()
+    rows[row][-7:], expected[row - 1] = [blank] * 7, np.nan
+    np.testing.assert_array_equal(opened(tmp_path, joined(rows)), expected.reshape(values.shape))
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("layout", ["places first", "long"])
+def test_positions_in_any_order_with_jitter_and_holes(tmp_path, seed, layout):
+    rng = np.random.default_rng(seed)
+    image, kept = rng.uniform(size=(6, 9, 7)).round(3), rng.uniform(size=(6, 9)) < 0.8
+    kept[:, 4], kept[0, 0], kept[-1, -1] = False, True, True
+    y, x = (at * 10 + rng.uniform(-0.2, 0.2, at.shape).round(2) for at in np.nonzero(kept))
+    rows = beside(x, y, image[kept])
+    if layout == "long":
+        rows = beside(x.repeat(7), y.repeat(7), np.tile(AXIS, len(x)), image[kept].ravel())
+    rng.shuffle(rows)
+    cube = opened(tmp_path, joined([LAYOUTS[layout][0][0], *rows]))
+    order = np.argsort(cube.wavelengths)
+    np.testing.assert_array_equal(
+        np.asarray(cube)[..., order], np.where(kept[..., None], image, np.nan)
+    )
+
+
+@pytest.mark.parametrize(
+    "positions",
+    [np.random.default_rng(1).uniform(size=(2, 12)), (X, 0 * Y), (range(12), range(12))],
+    ids=["scattered", "repeated", "slanted"],
+)
+def test_positions_that_are_no_grid_lose_no_spectrum(tmp_path, positions):
+    cube = opened(tmp_path, joined([["x", "y", *AXIS], *beside(*positions, TABLE)]))
+    np.testing.assert_array_equal(cube, TABLE)
+
+
+def test_a_table_that_reads_both_ways_asks(tmp_path):
+    text = joined([["", *AXIS], *beside(np.arange(12) * 0.5 + 10, TABLE)])
+    with pytest.raises(gpucube.FormatError, match=r"band_axis=1 if each row.*band_axis=0"):
+        opened(tmp_path, text)
+    np.testing.assert_array_equal(opened(tmp_path, text, band_axis=1), TABLE)
+    np.testing.assert_array_equal(opened(tmp_path, text, band_axis=0), TABLE.T)
+    np.testing.assert_array_equal(opened(tmp_path, joined(TABLE.T), band_axis=0), TABLE)
+
+
+def test_rising_spectra_are_not_taken_for_an_axis(tmp_path):
+    soils = (np.linspace(0.1, 0.4, 30) ** 0.5 * [[1.1], [0.8], [1.3], [0.9], [1.2]]).round(4)
+    np.testing.assert_array_equal(opened(tmp_path, joined(soils)), soils)
+
+
+def test_a_long_table_with_two_kinds_of_values_asks(tmp_path):
+    text = joined([["x", "y", "nm", "raw", "dark"], *beside(long_rows(), -TABLE.ravel())])
+    with pytest.raises(gpucube.FormatError, match="variable= among: raw, dark"):
+        opened(tmp_path, text)
+    np.testing.assert_array_equal(opened(tmp_path, text, variable="dark"), -IMAGE)
+
+
+def test_renishaws_long_form(tmp_path):
+    text = "#X\t\t#Y\t\t#Wave\t\t#Intensity\n" + joined(long_rows()[::-1], "\t")
+    cube = opened(tmp_path, text, "a.txt")
+    np.testing.assert_array_equal(cube, IMAGE[..., ::-1])
+    np.testing.assert_array_equal(cube.wavelengths, AXIS[::-1])
+
+
+def test_what_numpy_and_pandas_write(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    np.savetxt(tmp_path / "a.txt", TABLE, header=" ".join(map(str, AXIS)))
+    pandas.DataFrame(TABLE).to_csv(tmp_path / "b.csv")
+    pandas.DataFrame(TABLE).to_csv(tmp_path / "c.csv", index=False)
+    pandas.DataFrame(TABLE, NAMES, AXIS).T.to_csv(tmp_path / "d.csv")
+    pandas.DataFrame(TABLE, columns=[f"b{k}" for k in range(7)]).to_csv(tmp_path / "e.csv")
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(gpucube.open(path), TABLE, path.name)
+
+
+@pytest.mark.parametrize("layout", ["bare rows", "rows", "places first", "columns", "long"])
+@pytest.mark.parametrize("row", [0, 1, 2, 5, -1])
+def test_a_faulty_row_is_named_and_never_skipped(tmp_path, layout, row):
+    rows = [[*r] for r in LAYOUTS[layout][0]]
+    row = max(row % len(rows), layout != "bare rows")
+    for damaged in ([*rows[row][:2], "#DIV/0!", *rows[row][3:]], rows[row][:-1], [*rows[row], 1]):
+        if layout == "bare rows" and not row and len(damaged) == 6:
+            continue  # a heading may lack its first cells
+        with pytest.raises(gpucube.FormatError, match=r"Line \d+ of"):
+            opened(tmp_path, joined([*rows[:row], damaged, *rows[row + 1 :]]))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no table of numbers"),
+        ("only\nwords\n", "no table of numbers"),
+        ("a\tb\tc\n1,234\t987\t2,100\n1,500\t12\t3,000\n", "thousands or decimals"),
+        ("a;b;c\n1,5;2.5;3\n1,5;2.5;3\n", "both 1,5 and 2.5"),
+        (joined(TABLE).encode("utf-16"), "UTF-8"),
+        (joined([["x", "y", "nm", "v"], *long_rows(), long_rows()[3]]), "several values"),
+    ],
+    ids=range(6),
+)
+def test_what_cannot_be_read_says_why(tmp_path, text, message):
+    with pytest.raises(gpucube.FormatError, match=message):
+        opened(tmp_path, text)
+
+
+def test_a_windows_code_page_loses_only_its_letters(tmp_path):
+    text = joined([["Wavelength (µm)", "Böden", "b"], *beside(AXIS / 1000, TABLE[:2].T)])
+    library = gpucube.Library(opened(tmp_path, text.encode("cp1252")))
+    cube = gpucube.Cube(TABLE, AXIS, wavelength_units="nm")
+    np.testing.assert_allclose(library.match(cube).spectra, TABLE[:2])
+
+
+def test_shape_makes_an_image(tmp_path):
+    text = joined(TABLE[:11])
+    cut_short = np.vstack([TABLE[:11], np.full(7, np.nan)]).reshape(IMAGE.shape)
+    np.testing.assert_array_equal(opened(tmp_path, text, shape=(3, 4)), cut_short)
+    for shape in [(3, 3), (3, 4, 7), (3, 0), (1.5, 8), "3x4"]:
+        with pytest.raises(gpucube.InputError, match="shape"):
+            opened(tmp_path, text, shape=shape)
