@@ -20,6 +20,7 @@ lint: .venv-test/lint-ready
 	.venv-test/bin/lint-imports
 
 scale: .venv-bench/ready
+	$(<D)/bin/python -m benchmarks.formats
 	for part in files workers batch; do $(<D)/bin/python -m benchmarks.scale $$part || exit; done
 
 bench: .venv-bench/ready
@@ -42,6 +43,6 @@ $(DEMO)/ready: pyproject.toml
 # spectramap's other requirements do not all build, and its VCA needs none of them.
 .venv-bench/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q -e ".[bench]" pandas
+	$(@D)/bin/pip install -q -e ".[bench]"
 	$(@D)/bin/pip install -q --no-deps spectramap
 	touch $@

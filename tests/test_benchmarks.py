@@ -58,3 +58,11 @@ def test_each_method_has_its_work_at_scale(method, tmp_path):
     cube, truth, _ = scene(24)
     scale.work(method, cube, truth, tmp_path / "out.npy")
     assert (tmp_path / "out.npy").exists() == (method != "hdbscan")
+
+
+def test_the_benchmark_of_formats_runs(tmp_path):
+    for name in ("h5py", "rasterio", "zarr", "astropy"):
+        support.module(name)
+    from benchmarks import formats
+
+    assert len(list(formats.lines(tmp_path, 20, "", 1))) == len(formats.FORMATS)

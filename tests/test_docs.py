@@ -20,6 +20,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     support.need_envi()
     if page.name == "scale.md":
         support.need_dask()
+    if page.name == "libraries.md":
+        support.module("xarray")
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for example in examples(page):

@@ -34,7 +34,7 @@ def open(
     band_axis : int, optional
         Where the bands are in the stored array, if the file does not say and they are not last.
     shape : (rows, columns), optional
-        Make an image of a table of spectra, line after line.
+        Make an image of a table of spectra, line after line, whatever positions it gives.
     nodata : number, optional
         The stored value that stands for "no value". It replaces the file's.
     chunks : "auto", size, int or tuple, optional
@@ -50,7 +50,7 @@ def open(
             raise
         advice = "Too many open files, one for each cube: raise ulimit -n, or pass fewer at a time"
         raise OSError(error.errno, advice, str(path)) from None
-    cube = cube if shape is None else grid.reshaped(cube, shape)
+    cube = grid.in_shape(cube, shape)
     if chunks is not None:
         reopen = partial(open, variable=variable, band_axis=band_axis, shape=shape)
         cube = chunked.in_blocks(cube, chunks, path, reopen if cube.is_lazy else None)

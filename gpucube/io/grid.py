@@ -13,6 +13,7 @@ from gpucube.lazy import SLAB_BYTES, LazyView, Shelf, Slabs
 from gpucube.metadata.names import direction
 
 _SPARSEST = 10  # cells for each spectrum, beyond which the positions are no grid
+_TABLE = "_in_file_order"
 _JITTER = 0.3  # of a step: a stage's readings of one position differ by less
 
 
@@ -30,7 +31,19 @@ def on_grid(
     rows = np.full(math.prod(map(len, coordinates.values())), -1)
     rows[cells] = np.arange(len(cells))
     shape = tuple(map(len, coordinates.values()))
-    return Cube(_laid_out(table, shape, rows), coordinates=coordinates)
+    cube = Cube(_laid_out(table, shape, rows), coordinates=coordinates)
+    vars(cube)[_TABLE] = table
+    return cube
+
+
+def in_shape(cube: Cube, shape: Any) -> Cube:
+    """A shape that the user gives overrules the positions, which instruments can get wrong."""
+    table = vars(cube).pop(_TABLE, None)
+    if shape is None or np.array_equal(shape, cube.shape[:-1]):
+        return cube
+    return (
+        reshaped(cube, shape) if table is None else Cube(reshaped(table, shape), paths=cube.paths)
+    )
 
 
 def grid_of(

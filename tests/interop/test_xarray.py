@@ -75,6 +75,7 @@ def test_a_dataset_names_its_variables(array):
 
 
 def test_dask_and_files_stay_lazy(array, tmp_path):
+    support.need_dask()
     model = gpucube.NNLS(ENDMEMBERS)
     maps = model.transform(array.chunk(y=7))
     assert maps.chunks

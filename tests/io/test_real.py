@@ -85,6 +85,8 @@ def test_each_spectrum_lies_at_its_position():
     cube = gpucube.open(data("raman_tables/map.txt"))
     at = [np.searchsorted(cube.coordinates[name], rows[:, k]) for name, k in (("y", 1), ("x", 0))]
     np.testing.assert_array_equal(np.asarray(cube)[*at], rows[:, 2:])
+    in_order = gpucube.open(data("raman_tables/map.txt"), shape=(20, 20))
+    np.testing.assert_array_equal(np.asarray(in_order).reshape(400, -1)[:398], rows[:, 2:])
 
     path = data("hdf5/Hyper_Sample.ptir")
     with module("h5py").File(path) as file:

@@ -253,3 +253,25 @@ def test_shape_makes_an_image(tmp_path):
     for shape in [(3, 3), (3, 4, 7), (3, 0), (1.5, 8), "3x4"]:
         with pytest.raises(gpucube.InputError, match="shape"):
             opened(tmp_path, text, shape=shape)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_long_files_are_read_as_short_ones(tmp_path, style):
+    """Most of this one goes through pandas."""
+    table = np.random.default_rng(0).normal(size=(4000, 7)).round(9)
+    labels = np.array(["a b", "NA", "c"])[np.arange(4000) // 1990]
+    rows = [["name", *AXIS], *beside(labels, table)]
+    rows[1500][3], table[1499, 2] = "", np.nan
+    cube = opened(tmp_path, STYLES[style](rows))
+    np.testing.assert_array_equal(cube, table)
+    np.testing.assert_array_equal(cube.labels, labels)
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+@pytest.mark.parametrize("fault", [["see", "below"], [1.5] * 6, [1.5] * 8, [*[1.5] * 6, "True"]])
+@pytest.mark.parametrize("row", [1000, 2500, 3998])
+def test_a_fault_deep_in_a_long_file_is_named(tmp_path, delimiter, fault, row):
+    rows = np.random.default_rng(0).normal(size=(4000, 7)).tolist()
+    rows[row] = fault
+    with pytest.raises(gpucube.FormatError, match=f"Line {row + 1} of"):
+        opened(tmp_path, joined(rows, delimiter))

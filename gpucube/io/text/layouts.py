@@ -150,7 +150,7 @@ def _from_rows(table: Table) -> Cube:
         about = {"wavelengths": names.wavelengths_or_none(axis[is_band]), "wavelength_units": units}
     elif any(headings):
         about = {"band_names": np.array(headings)[is_band]}
-    spectra = numbers if is_band.all() else numbers.compress(is_band, axis=1)
+    spectra = numbers if is_band.all() else numbers[:, is_band]
     cube = Cube(spectra, labels=table.best_labels(), **about)
     return grid.on_grid(cube, {name: numbers[:, k] for name, k in places.items()})
 

@@ -6,7 +6,6 @@ import gzip
 import lzma
 import re
 from collections.abc import Generator
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from gpucube.errors import FormatError
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 NUMBER, BLANK, TEXT = range(3)
 _BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
-_LONGEST_LINE = 1 << 28
+_FIRST_STRETCH, _LARGEST_STRETCH, _LONGEST_LINE = 1 << 15, 1 << 23, 1 << 28  # characters
 _FILLED = re.compile(r'[^\s,;"]')
 _COMMENT = re.compile(r"\s*(%|#(?!\d+[,;\t]|N/A))")  # "#12" may be a sample
 _TOKENS = re.compile(r"[\s,;]+")
@@ -28,18 +27,23 @@ class Line(NamedTuple):
     text: str
 
 
-def lines_of(path: Path) -> Generator[Line, None, None]:
-    """Those that hold more than delimiters."""
-    opener = OPENERS.get(path.suffix.lower(), open)
+def stretches(path: Path) -> Generator[Line, None, None]:
+    """Whole lines, many at a time, with the number of the first. They start small."""
+    opener, number, size = OPENERS.get(path.suffix.lower(), open), 1, _FIRST_STRETCH
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        for number, text in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), 1):
-            if "\0" in text or len(text) == _LONGEST_LINE:
+        while text := file.read(size):
+            if "\0" in text or len(end := file.readline(_LONGEST_LINE)) == _LONGEST_LINE:
                 raise FormatError(
                     f"{path} is no UTF-8 table: save it as one or, if it is ENVI data, put its "
                     "header beside it."
                 )
-            if _FILLED.search(text):
-                yield Line(number, text.rstrip("\n"))
+            yield Line(number, text + end)
+            number, size = number + text.count("\n") + 1, min(16 * size, _LARGEST_STRETCH)
+
+
+def filled(texts: list[str], first: int) -> list[Line]:
+    """The lines that hold more than delimiters."""
+    return [Line(number, text) for number, text in enumerate(texts, first) if _FILLED.search(text)]
 
 
 def cells_of(text: str, delimiter: str | None) -> list[str]:

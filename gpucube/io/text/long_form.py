@@ -24,14 +24,14 @@ def columns_of(table: Table) -> tuple[int, dict[str, int]] | None:
         places = {heading: k for k, heading in enumerate(headings) if names.direction(heading)}
     else:
         axes, places = [table.width - 2], dict(zip("xyz", range(table.width - 2), strict=False))
-    if not axes or 2 * len(np.unique(numbers[:, axes[0]])) > len(numbers) + 1:
+    if not axes or 2 * (n_bands := _in_order(numbers[:, axes[0]]).max() + 1) > len(numbers) + 1:
         return None
     if any(headings):
         return (axes[0], places) if places or table.labels or axes[0] else None
     keys = _keys(table, places)
-    n_cells = len(np.unique(numbers[:, axes[0]])) * (keys.max() + 1)
+    n_cells = n_bands * (keys.max() + 1)
     is_long = table.width <= 5 and 0 < keys.max() < len(numbers) / 2 and n_cells < 2 * len(numbers)
-    return (axes[0], places) if is_long and len(np.unique(numbers[:, axes[0]])) > 2 else None
+    return (axes[0], places) if is_long and n_bands > 2 else None
 
 
 def _keys(table: Table, places: dict[str, int]) -> np.ndarray:
@@ -44,8 +44,10 @@ def _keys(table: Table, places: dict[str, int]) -> np.ndarray:
 
 
 def _in_order(values: np.ndarray) -> np.ndarray:
-    _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[inverse]
+    """Number the distinct values as they first appear."""
+    from pandas import factorize
+
+    return factorize(values, use_na_sentinel=False)[0]
 
 
 def cube_of(table: Table, axis: int, places: dict[str, int], variable: str | None) -> Cube:
@@ -73,11 +75,14 @@ def cube_of(table: Table, axis: int, places: dict[str, int], variable: str | Non
     ):  # rows lack, or are shuffled
         order = np.argsort(wavelengths)[:: -1 if np.all(np.diff(wavelengths[is_first]) < 0) else 1]
         spectra, wavelengths = spectra[:, order], wavelengths[order]
-    firsts, labels = np.unique(pixels, return_index=True)[1], table.best_labels()
+    firsts, labels = (
+        np.searchsorted(np.maximum.accumulate(pixels), range(shape[0])),
+        table.best_labels(),
+    )
     cube = Cube(
         np.ascontiguousarray(spectra),
         names.wavelengths_or_none(wavelengths, headings[axis]),
         wavelength_units=names.units_in(headings[axis]),
-        labels=labels and np.array(labels)[firsts],
+        labels=None if labels is None else labels[firsts],
     )
     return grid.on_grid(cube, {name: numbers[firsts, k] for name, k in places.items()})

@@ -1,12 +1,10 @@
-"""The form that a table's rows share, and their values."""
+"""The form that a table's rows share."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +12,6 @@ from gpucube.errors import FormatError
 from gpucube.io.text import lines
 from gpucube.io.text.lines import BLANK, NUMBER, TEXT, Line, cells_of, is_comment
 
-_BLOCK_CHARACTERS = 4 << 20
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 
 
@@ -86,53 +83,6 @@ class Form:
                 "save it with one decimal mark and no thousands separators."
             )
 
-    def parse(self, source: Iterable[Line]) -> tuple[np.ndarray, dict[int, list[str]]]:
-        """The numeric columns as one table, and the others by their places."""
-        labels: dict[int, list[str]] = {k: [] for k in np.flatnonzero(~self.is_numeric).tolist()}
-        parts = []
-        for block in _blocks(self._without_remarks(source)):
-            parts.append(self._numbers(block))
-            for _, text in block if labels else ():
-                cells = (
-                    cells_of(text, self.delimiter) if '"' in text else text.split(self.delimiter)
-                )
-                for place, column in labels.items():
-                    column.append(cells[place].strip() if place < len(cells) else "")
-        return np.concatenate(parts), labels
-
-    def _without_remarks(self, source: Iterable[Line]) -> Iterator[Line]:
-        """Comments go anywhere, and lines of text only at the end."""
-        remarks: list[Line] = []
-        for line in source:
-            if is_comment(line.text):
-                continue
-            is_row = line.text[-1].isdigit() or lines.has_numbers(line.text)
-            remarks.append(line)
-            if is_row or self._is_empty_spectrum(Row.of(line, self.delimiter)):
-                yield from remarks
-                remarks.clear()
-
-    def _is_empty_spectrum(self, row: Row) -> bool:
-        return self.fits(row) and BLANK in row.kinds
-
-    def _numbers(self, block: list[Line]) -> np.ndarray:
-        texts, delimiter = [line.text for line in block], self.delimiter
-        if delimiter != ",":
-            texts = [text.replace(",", ".") for text in texts]
-        columns = self.columns[: -1 if self.least_width < self.width else None]
-        widths = (t.count(delimiter) + 1 if delimiter else len(t.split()) for t in texts)
-        is_ended = self.least_width == self.width or all(
-            t.rstrip(" ")[-1] == delimiter for t in texts
-        )
-        if is_ended and all(width == self.width for width in widths):
-            options: Any = {"delimiter": delimiter, "quotechar": '"', "comments": None, "ndmin": 2}
-            with suppress(ValueError):  # an empty cell, or a fault that the slow way names
-                values = np.loadtxt(texts, usecols=columns, **options)
-                blank = np.full((len(values), len(self.columns) - len(columns)), np.nan)
-                if len(values) == len(block):  # or an open quote has joined lines
-                    return np.hstack([values, blank]) if blank.size else values
-        return np.array([self.values(line) for line in block])
-
     def values(self, line: Line) -> np.ndarray:
         cells = cells_of(line.text, self.delimiter)
         if not self._is_as_wide(cells):
@@ -144,14 +94,3 @@ class Form:
 
     def error(self, line: Line, problem: str) -> FormatError:
         return FormatError(f"Line {line.number} of {self.path} {problem}: correct or remove it.")
-
-
-def _blocks(source: Iterator[Line]) -> Iterator[list[Line]]:
-    block, size = [], 0
-    for line in source:
-        block.append(line)
-        if (size := size + len(line.text)) > _BLOCK_CHARACTERS:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block

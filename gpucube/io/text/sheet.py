@@ -3,20 +3,20 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import chain, compress
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from gpucube.errors import FormatError
-from gpucube.io.text import lines
+from gpucube.io.text import body, lines
 from gpucube.io.text.lines import BLANK, NUMBER, TEXT, Line, is_comment
 from gpucube.io.text.rows import Form, Row
 from gpucube.metadata import names
 from gpucube.metadata.axis import known_units
 
-_HEAD_LINES, _HEAD_CHARACTERS, _LEAST_ROWS = 2000, 100_000, 8
+_MOST_TITLES, _LEAST_ROWS = 2000, 5
 _SAMPLE = 9  # rows, from the end of the head
 _MOST_UNNAMED = 3  # columns of coordinates before a heading of wavelengths
 
@@ -26,11 +26,11 @@ class Sheet(NamedTuple):
     units: list[str] | None  # the row below them
     columns: list[int]  # those that are in `numbers`
     numbers: np.ndarray
-    labels: dict[int, list[str]]
+    labels: dict[int, np.ndarray]
 
 
 def read(path: Path) -> Sheet:
-    with closing(lines.lines_of(path)) as source:
+    with closing(lines.stretches(path)) as source:
         head = _head(source)
         if not (numeric := [line.text for line in head if lines.has_numbers(line.text)]):
             raise FormatError(f"{path} holds no table of numbers: export the spectra as one.")
@@ -41,16 +41,16 @@ def read(path: Path) -> Sheet:
         if headings:
             _follow(form, headings)
         form.check_decimal_mark(rows[start + 1 :] or rows[start:])  # the first may be a heading
-        numbers, labels = form.parse(chain(head[start:], source))
+        numbers, texts = body.parse(form, head[start:], source)
+    labels = dict(zip(np.flatnonzero(~form.is_numeric).tolist(), texts.T, strict=True))
     return Sheet(headings, units, form.columns, numbers, labels)
 
 
 def _head(source: Iterator[Line]) -> list[Line]:
-    head, size, n_rows = [], 0, 0
-    for line in source:
-        head.append(line)
-        size, n_rows = size + len(line.text), n_rows + lines.has_numbers(line.text)
-        if len(head) == _HEAD_LINES or (size > _HEAD_CHARACTERS and n_rows >= _LEAST_ROWS):
+    head: list[Line] = []
+    for first, text in source:
+        head += lines.filled(text.split("\n"), first)
+        if len(head) > _MOST_TITLES or sum(lines.has_numbers(t) for _, t in head) >= _LEAST_ROWS:
             break
     return head
 

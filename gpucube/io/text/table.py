@@ -12,7 +12,7 @@ from gpucube.metadata import names
 class Table:
     numbers: np.ndarray
     headings: list[str]  # of the numbers; "" for none
-    labels: dict[str, list[str]]
+    labels: dict[str, np.ndarray]
     corner: str  # the heading of the first column, be it numbers or text
     starts_with_text: bool
     units: str | None  # below the corner
@@ -21,7 +21,7 @@ class Table:
     def width(self) -> int:
         return self.numbers.shape[1]
 
-    def best_labels(self) -> list[str] | None:
+    def best_labels(self) -> np.ndarray | None:
         return self.labels[max(self.labels, key=names.label_rank)] if self.labels else None
 
 
