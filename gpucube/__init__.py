@@ -82,12 +82,16 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _late(name: str) -> Any:
     if name in ("maps", "plot"):
         return import_module(f"gpucube.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpucube' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__ = _late
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,7 @@ from gpucube.metadata.variables import MAP_ENTRIES, Variable
 
 _DIMS, _DATA, _SYSTEM = "_ARRAY_DIMENSIONS", "data", "spatial_ref"
 _VECTORS = {"band names": "band_name", "wavelength": "wavelength", "bbl": "good_bands"}
+_PLAIN = {"compressors": None}  # floats hardly shrink, and not every GDAL has each codec
 _CHUNK_BYTES = 4 << 20
 
 
@@ -74,7 +75,7 @@ def write(path: Path, image: np.ndarray, like: Cube, entries: Mapping[str, Any])
 
     def add(name: str, values: Any, dims: list[str], **attrs: Any) -> None:
         values = np.asarray(values)
-        options = {"shape": values.shape, "dtype": values.dtype, "fill_value": None}
+        options = {"shape": values.shape, "dtype": values.dtype, "fill_value": None, **_PLAIN}
         array = group.create_array(name, attributes={_DIMS: dims, **attrs}, **options)
         array[...] = values
 
@@ -105,6 +106,7 @@ def write(path: Path, image: np.ndarray, like: Cube, entries: Mapping[str, Any])
         shape=(image.shape[-1], *spatial),
         chunks=(image.shape[-1], n_lines, *spatial[1:]),
         dtype=image.dtype,
+        **_PLAIN,
         fill_value=image.dtype.type(entries["data ignore value"]),
         attributes={_DIMS: ["band", *dims], "coordinates": " ".join(extras), **attrs},
     )

@@ -20,16 +20,22 @@ def transform_of(entries: Mapping[str, str] | None) -> np.ndarray | None:
     entries = entries or {}
     try:
         if _EXACT in entries:
-            return np.array(entries[_EXACT].split(","), float).reshape(2, 3)
+            return _numbers(entries[_EXACT].split(",")).reshape(2, 3)
         fields = entries["map info"].split(",")
-        column, row, x, y, width, height = map(float, fields[1:7])
+        column, row, x, y, width, height = _numbers(fields[1:7])
         turn = re.search(r"rotation\s*=([^,]*)", entries["map info"])
-        angle = math.radians(float(turn[1])) if turn else 0.0
+        angle = math.radians(_numbers([turn[1]])[0]) if turn else 0.0
         cos, sin = math.cos(angle), math.sin(angle)
     except (KeyError, ValueError):
         return None
     steps = np.array([[width * cos, height * sin], [width * sin, -height * cos]])
     return np.column_stack([steps, (x, y) - steps @ (column - 1, row - 1)])
+
+
+def _numbers(texts: list[str]) -> np.ndarray:
+    if not (np.abs(values := np.array(texts, float)) < 1e100).all():
+        raise ValueError
+    return values
 
 
 def entries_of(transform: np.ndarray, wkt: str | None) -> dict[str, str]:
