@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,10 @@ from gpucube import interop
 from gpucube.backends import is_dask, on_device, share_memory, to_host
 from gpucube.caching import cached
 from gpucube.errors import InputError
-from gpucube.intake import bands_last, checked, mapped_files
+from gpucube.intake import bands_last, checked, files_behind, mapped_files
 from gpucube.interop.kinds import Kind
 from gpucube.layout import BlockOrder, PixelOrder, pieces, slowest_first
-from gpucube.lazy import LazyView, Shelf, Slabs, slab_bytes
+from gpucube.lazy import LazyView, Shelf, Slabs, chunk_row_bytes, slab_bytes, unpacked
 from gpucube.metadata import georeference as maps
 
 _PER_BAND = ("wavelengths", "fwhm", "band_names", "good_bands", "scale", "offset")
@@ -45,7 +46,7 @@ class Cube:
     scale, offset : number or (bands,) array, optional
         A stored value means `value * scale + offset`.
     georeference : mapping, optional
-        ENVI header entries that place the image on a map. Results inherit them.
+        ENVI header entries that place the last two spatial axes on a map. Results inherit them.
     coordinates : mapping, optional
         For each spatial axis in order, its name and the positions along it.
     labels : array of text, of the spatial shape, optional
@@ -106,7 +107,7 @@ class Cube:
             self._data = bands_last(values := own.pop("array"), own.pop("band_axis"))
             self.good_bands = np.ones(self.n_bands, bool)
             self.scale, self.offset = np.ones(self.n_bands), np.zeros(self.n_bands)
-            self.paths = mapped_files(values)
+            self.paths = files_behind(values)
             if own:
                 Cube.__init__(self, self, **own)
         for name, values, kind in (
@@ -214,9 +215,16 @@ class Cube:
         return slab_bytes(self.order.arrange(self._data)) if isinstance(self._data, LazyView) else 0
 
     def shelved(self, shelf: Shelf) -> "Cube":
-        """The same cube, which reads slabs and keeps the last ones on the shelf."""
+        """The same cube, which reads slabs and keeps the last ones on the shelf.
+
+        Where slabs would decompress each chunk many times, it reads a plain copy on the disk.
+        """
         cube = Cube(self)
         cube._shelf, vars(cube)["order"] = shelf, self.order
+        view = self.order.arrange(self._data)
+        if math.prod(self.chunk_shape) > 1 and chunk_row_bytes(view) > 2 * shelf.most_bytes:
+            with suppress(OSError):  # without room for it, slabs are only slower
+                cube._data = unpacked(self._data, shelf.most_bytes)
         return cube
 
     @cached
@@ -325,8 +333,8 @@ class Cube:
         whole = [range(size) for size in self.shape[:-1]]
         parts: list[Any] = [along[part] for along, part in zip(whole, spatial, strict=True)]
         if self.georeference and parts != whole:
-            is_image = cube.ndim == self.ndim == 3
-            cube.georeference = maps.cropped(self.georeference, *parts) if is_image else None
+            is_image = sum(isinstance(part, range) for part in parts[-2:]) == 2
+            cube.georeference = maps.cropped(self.georeference, *parts[-2:]) if is_image else None
         cube.kind, cube._shelf = self.kind.sliced(spatial, bands), None
         return cube
 

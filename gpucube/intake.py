@@ -51,6 +51,13 @@ def mapped_files(array: Any) -> tuple[Path, ...]:
     return ()
 
 
+def files_behind(array: Any) -> tuple[Path, ...]:
+    """Those of a memory map, an HDF5 dataset or a Zarr array."""
+    name = getattr(getattr(array, "file", None), "filename", None)
+    name = name or getattr(getattr(array, "store", None), "root", None)
+    return (Path(name),) if isinstance(name, str | Path) else mapped_files(array)
+
+
 def checked(name: str, values: Any, shape: tuple[int, ...], kind: type) -> np.ndarray:
     array = to_host(values)
     if array.shape != shape:

@@ -1,9 +1,11 @@
 """Arrays that are read in chunks, such as HDF5's and Zarr's, and how to read each chunk once."""
 
 import math
+import os
+import tempfile
 import threading
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -71,17 +73,16 @@ def _ascending(part: range) -> slice:
     return slice(part.start, part[-1] + 1, part.step)
 
 
-class Refilled:
-    """An array with several values for no-data, read with the first in the place of the others."""
+class Converted:
+    """An array whose values pass through a function as they are read."""
 
-    def __init__(self, source: Any, fills: list[float]) -> None:
-        self._source, self._fills = source, np.array(fills).astype(source.dtype)
-        self.shape, self.dtype = source.shape, source.dtype
+    def __init__(self, source: Any, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._source, self._function = source, function
+        self.shape, self.dtype = source.shape, function(np.zeros(1, source.dtype)).dtype
         self.chunks = getattr(source, "chunks", None)
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        values = np.asarray(self._source[key])
-        return np.where(np.isin(values, self._fills), self._fills[0], values)
+        return self._function(np.asarray(self._source[key]))
 
 
 class Shelf:
@@ -146,9 +147,31 @@ class Slabs:
 
 def slab_bytes(view: LazyView) -> int:
     """The size of the slab in which each chunk is read once."""
+    return min(math.prod(view.shape) * view.dtype.itemsize, max(chunk_row_bytes(view), SLAB_BYTES))
+
+
+def chunk_row_bytes(view: LazyView) -> int:
     view = _without_leading_ones(view)
-    line_bytes = math.prod(view.shape[1:]) * view.dtype.itemsize
-    return min(view.shape[0] * line_bytes, max(view.chunks[0] * line_bytes, SLAB_BYTES))
+    return view.chunks[0] * math.prod(view.shape[1:]) * view.dtype.itemsize
+
+
+def unpacked(view: LazyView, most_bytes: int) -> np.ndarray:
+    """Copy a view, chunk by chunk, into a map of a temporary file that has no name."""
+    order = np.argsort(view.places).tolist()
+    stored, size, edges = view.transpose(*order), math.prod(view.chunks) * view.dtype.itemsize, []
+    for axis in reversed(range(view.ndim)):
+        along = stored.transpose(axis, *(k for k in range(view.ndim) if k != axis))
+        wanted = min(along.shape[0], along.chunks[0] * max(1, max(most_bytes, _READ_BYTES) // size))
+        edges.append([slice(*ends) for ends in pairwise(_edges(along, wanted, along.shape[0]))])
+        size = size * wanted // along.chunks[0]
+    with tempfile.TemporaryFile() as file:
+        n_bytes = math.prod(view.shape) * view.dtype.itemsize
+        if hasattr(os, "posix_fallocate"):  # a map that meets a full disk kills the process
+            os.posix_fallocate(file.fileno(), 0, n_bytes)
+        copy = np.asarray(np.memmap(file, view.dtype, "w+", shape=stored.shape))
+    for box in product(*edges[::-1]):
+        copy[box] = np.asarray(stored[box])
+    return copy.transpose(np.argsort(order))
 
 
 def _without_leading_ones(view: LazyView) -> LazyView:

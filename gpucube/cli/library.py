@@ -17,7 +17,7 @@ from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Projection
 from gpucube.errors import FormatError
 from gpucube.notebook import spans
-from gpucube.unmixing.library import Endmembers, Library, sample_of
+from gpucube.unmixing.library import Endmembers, Library, sample_of, span_of
 from gpucube.unmixing.nnls import NNLS
 
 _ABUNDANCES, _RESIDUAL, _SUMS = "abundances", "residual", "abundances_by_name"
@@ -45,6 +45,9 @@ def _unmix(library: Library, job: Job, pixels: Spectra) -> None:
         sums = _summed(job, abundances, found) if len(found.groups) < len(found.names) else None
     job.save(model)
     job.write_spectra(_SPECTRA, found.spectra, found.names)
+    is_resampled = library.table.wavelengths is not None and job.cube.wavelengths is not None
+    axes = f"{span_of(library.table)}, onto the cube's {span_of(job.cube)}"
+    job.facts["Library"] = axes if is_resampled else "paired with the cube's bands by their order"
     _record(job, found, model, sample_of(pixels, model.good_bands_))
     shown = slice(figures.MOST_PANELS)
     draw = partial(figures.spectra, found.spectra[shown], found.names[shown], job.cube)
@@ -73,7 +76,7 @@ def _record(job: Job, found: Endmembers, model: NNLS, sample: np.ndarray) -> Non
         },
     }
     job.facts |= {
-        "Endmembers": f"{len(found.names)}, under {len(found.groups)} names",
+        "Endmembers": f"{len(found.names)} (distinct names: {len(found.groups)})",
         "Bands used": f"{good.sum()}",
         "Bands left out": spans(np.flatnonzero(~good)),
         "  outside the library": spans(found.outside),

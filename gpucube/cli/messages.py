@@ -33,6 +33,7 @@ _OPTIONS = {
     r"resample it, or if they are .*": "resample it, or correct its header.",
     r"\bn_jobs\b": "--jobs",
     r"\bmemory_limit\b": "--memory-limit",
+    r"the library's band_axis=": "--library-band-axis ",
     r"\bband_axis=(?=-?\d)": "--band-axis ",
     r"\bband_axis\b=?": "--band-axis",
     r"\bshape(?= must| has| out)": "--shape",

@@ -13,6 +13,7 @@ import numpy as np
 from gpucube import io
 from gpucube.backends import share_memory
 from gpucube.backends.exchange import imported, library_of
+from gpucube.backends.host.centres import MISSING
 from gpucube.cube import Cube, identities
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping
@@ -65,7 +66,8 @@ def _returned(source: Cube, result: Result, target: Any) -> Any:
     if _is_path(result.out):
         written = io.open(output.files_of(Path(result.out))[0])
         place: Any = {"coordinates": source.coordinates, "bottom_up": source.bottom_up}
-        return Cube(written, band_names=result.bands["band names"], **place)
+        nodata = MISSING if written.nodata is None and written.dtype.kind == "i" else None
+        return Cube(written, nodata=nodata, band_names=result.bands["band names"], **place)
     return source.kind.wrap(target, result.bands) if result.out is None else result.out
 
 

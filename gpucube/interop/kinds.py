@@ -13,6 +13,7 @@ class Kind:
     """NumPy's, CuPy's and Dask's arrays, which results are already."""
 
     columns: np.ndarray | None = None  # a table's names for the bands
+    rows: Any = None  # and for the spectra
 
     def wrap(self, values: Any, bands: Mapping[str, Any]) -> Any:
         """`values` has the cube's spatial shape, and perhaps the bands of some ENVI entries."""

@@ -10,7 +10,9 @@ import numpy as np
 from gpucube.backends.host.centres import MISSING
 from gpucube.errors import InputError
 from gpucube.interop.kinds import Kind
-from gpucube.metadata.variables import MAP_ENTRIES, Variable, meaning
+from gpucube.metadata.conventions import meaning
+from gpucube.metadata.packing import RANGES
+from gpucube.metadata.variables import Variable
 
 
 def unpacked(array: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
@@ -22,7 +24,8 @@ def unpacked(array: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
     grid_mapping = array.attrs.get("grid_mapping") or array.encoding.get("grid_mapping")
     mapping = {"grid_mapping": grid_mapping} if grid_mapping in array.coords else {}
     attrs = {key: value for key, value in array.attrs.items() if isinstance(key, str)} | mapping
-    attrs.pop(MAP_ENTRIES, None)  # it outlives a crop, and the coordinates say as much
+    for key in RANGES:  # xarray leaves them as they were before it unpacked the values
+        attrs.pop(key, None)
     main = Variable(str(array.name or ""), _values(array), tuple(map(str, array.dims)), attrs)
     others = [
         Variable(str(name), coordinate.values, tuple(map(str, coordinate.dims)), coordinate.attrs)

@@ -6,7 +6,8 @@ from pathlib import Path
 from gpucube.cube import Cube
 from gpucube.errors import FormatError
 from gpucube.io.guards import check_claim
-from gpucube.metadata.variables import Variable, meaning
+from gpucube.metadata.conventions import BAND_DIMENSION, meaning
+from gpucube.metadata.variables import Variable
 
 _MOST_LISTED = 12
 
@@ -55,4 +56,12 @@ def chosen(
 
 
 def cube_of(path: Path, main: Variable, others: Sequence[Variable], band_axis: int | None) -> Cube:
-    return Cube(**meaning(main, others, band_axis), paths=[path.absolute()])
+    cube = Cube(**meaning(main, others, band_axis), paths=[path.absolute()])
+    return cube if BAND_DIMENSION in main.attrs else squeezed(cube)  # a result keeps its shape
+
+
+def squeezed(cube: Cube) -> Cube:
+    """An image, without the axis of its one time or its one Stokes parameter."""
+    while cube.ndim > 3 and 1 in cube.shape[:-1]:
+        cube = cube[(*[slice(None)] * cube.shape.index(1), 0)]
+    return cube

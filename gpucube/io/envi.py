@@ -97,7 +97,8 @@ def header_text(like: Cube, bands: Mapping[str, Any], dtype: np.dtype) -> str:
         "byte order": int(dtype.str[0] == ">"),
         **bands,
     }
-    entries |= {key: text.split(",") for key, text in (like.georeference or {}).items()}
+    if math.prod(spatial[:-2]) == 1:  # a volume's slices stand below each other
+        entries |= {key: text.split(",") for key, text in (like.georeference or {}).items()}
     if len(spatial) != 2:
         entries[SPATIAL_SHAPE] = spatial
     return format_header(entries)

@@ -1,6 +1,7 @@
 """FITS images, through Astropy. The spectral axis comes from the world coordinates."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +13,13 @@ from gpucube.cube import Cube
 from gpucube.errors import FormatError
 from gpucube.io import container
 from gpucube.io.guards import check_claim, library, quiet, reading, too_short
+from gpucube.lazy import Converted
 from gpucube.metadata import names
 
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _SPECTRAL = ("FREQ", "ENER", "WAVN", "VRAD", "WAVE", "VOPT", "ZOPT", "AWAV", "VELO", "FELO", "BETA")
 _SKY = ("RA", "DEC", "GLON", "GLAT", "ELON", "ELAT")
+_NOT_LINEAR = re.compile(r"FELO|....-(LOG|TAB|GR[IA]|[FWAV]2[FWAV])")
 _MOST_AXES = 8
 
 
@@ -49,18 +52,23 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
         types = [str(header.get(f"CTYPE{k}", "")).strip() for k in range(len(shape), 0, -1)]
         axis = _band_axis(path, types, shape) if band_axis is None else band_axis
         cube = Cube(
-            _values(path, units, number),
-            nodata=header.get("BLANK") if header["BITPIX"] > 0 else None,
+            **_packing(_values(path, units, number), header),
             band_axis=axis,
-            scale=header.get("BSCALE", 1),
-            offset=header.get("BZERO", 0),
             bottom_up=True,
             paths=[path.absolute()],
         )
         cube = Cube(cube, **_spectral_axis(units, header, len(shape) - axis % len(shape)))
-    while cube.ndim > 3 and 1 in cube.shape[:-1]:  # such as one Stokes parameter
-        cube = cube[(*[slice(None)] * cube.shape.index(1), 0)]
-    return cube
+    return container.squeezed(cube)
+
+
+def _packing(values: Any, header: Any) -> dict[str, Any]:
+    scale, offset, dtype = header.get("BSCALE", 1), header.get("BZERO", 0), values.dtype
+    blank = header.get("BLANK") if dtype.kind != "f" else None
+    if dtype.kind == "i" and (scale, offset) == (1, 1 << 8 * dtype.itemsize - 1):  # unsigned
+        top_bit = np.array(offset, f"u{dtype.itemsize}")
+        unsigned = Converted(values, lambda part: part.astype(top_bit.dtype) ^ top_bit)
+        return {"array": unsigned, "nodata": None if blank is None else blank + offset}
+    return {"array": values, "nodata": blank, "scale": scale, "offset": offset}
 
 
 def _values(path: Path, units: Any, number: int) -> Any:
@@ -103,13 +111,33 @@ def _band_axis(path: Path, types: list[str], shape: tuple[int, ...]) -> int:
 
 
 def _spectral_axis(units: Any, header: Any, number: int) -> dict[str, Any]:
-    """In the header's own units, where WCSLIB gives SI."""
+    """From this axis' cards alone, since WCSLIB refuses a header for any fault in the sky's."""
     if f"CRVAL{number}" not in header:
         return {}
-    world = library("astropy.wcs").WCS(header, units).sub([number])
-    values = world.pixel_to_world_values(np.arange(header[f"NAXIS{number}"]))
-    given, stated = world.wcs.cunit[0], str(header.get(f"CUNIT{number}", "")).strip()
-    wanted = library("astropy.units").Unit(stated, parse_strict="silent")
-    if stated and wanted.is_equivalent(given):
-        return {"wavelengths": given.to(wanted, values), "wavelength_units": stated}
-    return {"wavelengths": values, "wavelength_units": str(given).replace(" ", "") or stated}
+    kind, stated = (str(header.get(f"{key}{number}", "")).strip() for key in ("CTYPE", "CUNIT"))
+    step = header.get(f"CDELT{number}", 1) * header.get(f"PC{number}_{number}", 1)
+    cards = {"CRVAL1": header[f"CRVAL{number}"], "CRPIX1": header.get(f"CRPIX{number}", 0)}
+    cards["CDELT1"] = header.get(f"CD{number}_{number}", step)
+    pixels = np.arange(header[f"NAXIS{number}"])
+    values = cards["CRVAL1"] + cards["CDELT1"] * (pixels + 1.0 - cards["CRPIX1"])
+    if _NOT_LINEAR.match(kind):
+        unit = _unit(stated)
+        cards |= {"CTYPE1": kind, "CUNIT1": unit.to_string("fits")}
+        cards |= {key: header[key] for key in ("RESTFRQ", "RESTFREQ", "RESTWAV") if key in header}
+        cards |= {
+            f"{k[:2]}1{k[3:]}": header[k]
+            for k in header
+            if k[:4] in (f"PV{number}_", f"PS{number}_")
+        }
+        world = library("astropy.wcs").WCS(type(header)(cards), units)
+        values = world.pixel_to_world_values(pixels)
+        values = world.wcs.cunit[0].to(unit, values) if stated else values  # from SI
+    elif header.get("DC-FLAG") == 1:  # as IRAF marks logarithms
+        values = 10**values
+    return {"wavelengths": values, "wavelength_units": stated}
+
+
+def _unit(text: str) -> Any:
+    parse = library("astropy.units").Unit
+    spellings = (parse(s, parse_strict="silent") for s in (text, text.lower(), text.capitalize()))
+    return next((unit for unit in spellings if unit.physical_type != "unknown"), parse(""))

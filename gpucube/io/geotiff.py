@@ -42,15 +42,14 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
                 f"{path} has {len(file.subdatasets)} pages, which could be bands or images: read "
                 "it with tifffile, and pass gpucube.Cube(array, band_axis=...)."
             )
-        bands = [k for k, use in enumerate(file.colorinterp, 1) if use.name != "alpha"]
         check_claim(path, (*file.shape, file.count), np.dtype(file.dtypes[0]).itemsize)
-        is_masked = any(flag.name == "per_dataset" for flag in file.mask_flag_enums[0])
+        bands, valid = _bands_and_mask(file)
         transform = np.reshape(file.transform[:6], (2, 3))
         is_placed = not file.transform.is_identity
         cube = Cube(
             _Bands(path, file, bands),
             nodata=file.nodata,
-            valid=file.read_masks(1) > 0 if is_masked else None,
+            valid=valid,
             band_axis=0,
             scale=[file.scales[k - 1] for k in bands],
             offset=[file.offsets[k - 1] for k in bands],
@@ -64,6 +63,16 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
         if shape is None or cube.shape[1] != 1:
             return cube
         return grid.reshaped(cube[:, 0], [int(size) for size in shape.split()])
+
+
+def _bands_and_mask(file: Any) -> tuple[list[int], np.ndarray | None]:
+    """GDAL calls any fourth band of bytes alpha, so one counts as a mask only if it is like one."""
+    bands, flags = list(file.indexes), {flag.name for flag in file.mask_flag_enums[0]}
+    if file.count > 1 and file.colorinterp[-1].name == "alpha":
+        alpha = file.read(file.count)
+        if np.mean((alpha == 0) | (alpha == alpha.max())) > 0.9:
+            return bands[:-1], alpha > 0
+    return bands, file.read_masks(1) > 0 if flags == {"per_dataset"} else None
 
 
 def _about_bands(file: Any, bands: list[int]) -> dict[str, Any]:
@@ -146,7 +155,7 @@ def check_writable(like: Cube) -> None:
 
 def _place(like: Cube) -> dict[str, Any]:
     rasterio = library("rasterio")
-    if (transform := georeference.transform_of(like.georeference)) is None:
+    if like.ndim != 3 or (transform := georeference.transform_of(like.georeference)) is None:
         return {}
     try:
         wkt = wkt_of(like.georeference or {})

@@ -13,7 +13,8 @@ from gpucube.lazy import SLAB_BYTES, LazyView, Shelf, Slabs
 from gpucube.metadata.names import direction
 
 _SPARSEST = 10  # cells for each spectrum, beyond which the positions are no grid
-_TABLE = "_in_file_order"
+# What a reader leaves on its cube for `in_shape`.
+_TABLE, HAS_EMPTY_ROWS = "_in_file_order", "_has_empty_rows"
 _JITTER = 0.3  # of a step: a stage's readings of one position differ by less
 
 
@@ -25,6 +26,8 @@ def on_grid(
     Spectra that are scattered, or that share a position, stay a table. `planned` has positions
     that belong to the grid though nothing was measured there.
     """
+    if len(positions) == 1:  # a depth or a time, which is no reason to move rows
+        return Cube(table, coordinates=positions)
     if (found := grid_of(positions, planned)) is None:
         return table
     coordinates, cells = found
@@ -38,12 +41,16 @@ def on_grid(
 
 def in_shape(cube: Cube, shape: Any) -> Cube:
     """A shape that the user gives overrules the positions, which instruments can get wrong."""
-    table = vars(cube).pop(_TABLE, None)
+    table, has_empty_rows = vars(cube).pop(_TABLE, cube), vars(cube).pop(HAS_EMPTY_ROWS, False)
     if shape is None or np.array_equal(shape, cube.shape[:-1]):
         return cube
-    return (
-        reshaped(cube, shape) if table is None else Cube(reshaped(table, shape), paths=cube.paths)
-    )
+    image = reshaped(table, shape)
+    if has_empty_rows and image.n_pixels > table.n_pixels:
+        raise InputError(
+            "shape has room for more spectra than there are, and the table's empty rows could be "
+            "those that lack: write NA in them, or remove them."
+        )
+    return Cube(image, paths=cube.paths)
 
 
 def grid_of(

@@ -11,10 +11,10 @@ import numpy as np
 from gpucube.cube import Cube
 from gpucube.io import container, grid
 from gpucube.io.guards import library, reading, refuse_options
+from gpucube.metadata.packing import netcdf_fill
 from gpucube.metadata.variables import Variable, text_of
 
 _USID = ("Position_Values", "Spectroscopic_Values")
-_NETCDF_FILL = 9.969209968386869e36  # of floats that were never written
 
 
 @contextmanager
@@ -33,8 +33,8 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
         if main.name in tables:
             refuse_options(path, "This file says where its bands are", band_axis=band_axis)
             return _usid(path, dataset)
-        fill = dataset.fillvalue
-        attrs = {"_FillValue": fill} if np.isclose(float(fill), _NETCDF_FILL) else {}
+        attrs = netcdf_fill(dataset.dtype)
+        attrs = attrs if attrs.get("_FillValue") == float(dataset.fillvalue) else {}
         attrs |= {key: dataset.attrs[key] for key in dataset.attrs if not key.endswith("_LIST")}
         others = [
             v._replace(dims=_own_dims(v.values))

@@ -8,6 +8,7 @@ from scipy.io import netcdf_file
 from gpucube.cube import Cube
 from gpucube.io import container, hdf5
 from gpucube.io.guards import quiet, reading
+from gpucube.metadata.packing import netcdf_fill
 from gpucube.metadata.variables import Variable
 
 
@@ -18,7 +19,12 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
     # SciPy warns that the map outlives the file, which is what is wanted.
     with reading(path, "NetCDF file"), quiet(), netcdf_file(path, mmap=True) as file:
         found = [
-            Variable(name, np.asarray(item.data), item.dimensions, item._attributes)
+            Variable(
+                name,
+                np.asarray(item.data),
+                item.dimensions,
+                netcdf_fill(item.data.dtype) | item._attributes,
+            )
             for name, item in file.variables.items()
         ]
         return container.cube_of(path, container.chosen(path, found, variable), found, band_axis)

@@ -73,8 +73,10 @@ def check_free(paths: Sequence[Path], inputs: Set[tuple[int, int]], overwrite: b
                         f"{header} would be confused with {other.name} beside it: use another name."
                     )
     for path in paths:
-        if path.is_dir() and not (path.suffix.lower() == ".zarr" and zarr_store.is_store(path)):
-            raise OutputExistsError(f"{path} is a folder: use another name.")
+        if path.is_dir() and not (path.suffix.lower() == ".zarr" and zarr_store.is_ours(path)):
+            raise OutputExistsError(
+                f"{path} is a folder, and no result of gpucube: use another name."
+            )
         if path.exists() and not overwrite:
             raise OutputExistsError(f"{path} exists: use another name, or pass overwrite=True.")
 

@@ -12,16 +12,26 @@ from gpucube.io import container, geotiff
 from gpucube.io.guards import library, quiet, reading
 from gpucube.layout import runs
 from gpucube.metadata import georeference
-from gpucube.metadata.variables import MAP_ENTRIES, Variable
+from gpucube.metadata.conventions import BAND_DIMENSION
+from gpucube.metadata.variables import Variable
+from gpucube.version import __version__
 
 _DIMS, _DATA, _SYSTEM = "_ARRAY_DIMENSIONS", "data", "spatial_ref"
 _VECTORS = {"band names": "band_name", "wavelength": "wavelength", "bbl": "good_bands"}
 _PLAIN = {"compressors": None}  # floats hardly shrink, and not every GDAL has each codec
+_WRITER = "gpucube version"
 _CHUNK_BYTES = 4 << 20
 
 
 def is_store(path: Path) -> bool:
     return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def is_ours(path: Path) -> bool:
+    """Only such a store is ever replaced: another may hold anything, even the input."""
+    return (path / ".zattrs").is_file() and f'"{_WRITER}"'.encode() in (
+        path / ".zattrs"
+    ).read_bytes()
 
 
 def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
@@ -71,7 +81,7 @@ def _wkt(like: Cube) -> str | None:
 def write(path: Path, image: np.ndarray, like: Cube, entries: Mapping[str, Any]) -> None:
     """Version 2 with the bands first, which GDAL reads as well as xarray does."""
     zarr, spatial = library("zarr"), image.shape[:-1]
-    group = zarr.open_group(path, mode="w", zarr_format=2)
+    group = zarr.open_group(path, mode="w", zarr_format=2, attributes={_WRITER: __version__})
 
     def add(name: str, values: Any, dims: list[str], **attrs: Any) -> None:
         values = np.asarray(values)
@@ -80,11 +90,13 @@ def write(path: Path, image: np.ndarray, like: Cube, entries: Mapping[str, Any])
         array[...] = values
 
     attrs = {key: v for key, v in entries.items() if key not in (*_VECTORS, "data ignore value")}
+    attrs[BAND_DIMENSION] = "band"
     transform = georeference.transform_of(like.georeference) if len(spatial) == 2 else None
     coordinates = (
         like.coordinates if transform is None else georeference.centres(transform, spatial)
     )
     dims = [name.replace("/", " ").strip(". ") for name in coordinates or ()]
+    dims = [dim + "_" * (dim in ("", "band", _DATA, _SYSTEM, *_VECTORS.values())) for dim in dims]
     dims = dims or [*(f"dim_{k}" for k in range(len(spatial) - 2)), "y", "x"][-len(spatial) :]
     for dim, values in zip(dims, (coordinates or {}).values(), strict=False):
         add(dim, values, [dim])
@@ -98,7 +110,7 @@ def write(path: Path, image: np.ndarray, like: Cube, entries: Mapping[str, Any])
         if wkt := _wkt(like):
             system["crs_wkt"], attrs["_CRS"] = wkt, {"wkt": wkt}
         add(_SYSTEM, 0, [], **system)
-        attrs |= {"grid_mapping": _SYSTEM, MAP_ENTRIES: dict(like.georeference or {})}
+        attrs |= {"grid_mapping": _SYSTEM}
         extras.append(_SYSTEM)
     n_lines = min(len(image), max(1, _CHUNK_BYTES // image[0].nbytes))
     data = group.create_array(

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 WKT = "coordinate system string"
-_EXACT = "gpucube transform"  # "map info" cannot hold every shear or mirror
+_EXACT = "gpucube transform"  # "map info" cannot hold a shear
 KEYS = ("map info", WKT, "projection info", _EXACT)
 _EVEN = 0.05  # of a pixel: float32 coordinates are that rough
 
@@ -49,11 +49,13 @@ def entries_of(transform: np.ndarray, wkt: str | None) -> dict[str, str]:
 
 def _placed(transform: np.ndarray, name: str, system: list[str]) -> dict[str, str]:
     (a, b, x), (d, e, y) = transform.tolist()
-    angle = math.degrees(math.atan2(d, a))
-    height = math.copysign(math.hypot(b, e), b * d - a * e)
-    fields = [name, 1, 1, x, y, math.hypot(a, d), height, *system]
+    angle, width, height = 0.0, a, -e
+    if b or d:
+        angle, width = math.degrees(math.atan2(d, a)), math.hypot(a, d)
+        height = math.copysign(math.hypot(b, e), b * d - a * e)
+    fields = [name, 1, 1, x, y, width, height, *system]
     entries = {"map info": ", ".join(map(str, fields + [f"rotation={angle}"] * bool(angle)))}
-    return entries | ({_EXACT: f"{a}, {b}, {x}, {d}, {e}, {y}"} if b or d or a < 0 else {})
+    return entries | ({_EXACT: f"{a}, {b}, {x}, {d}, {e}, {y}"} if b or d else {})
 
 
 def cropped(entries: Mapping[str, str], rows: range, columns: range) -> dict[str, str] | None:

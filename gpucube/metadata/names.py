@@ -7,8 +7,8 @@ import numpy as np
 from gpucube.metadata.axis import is_counter, known_units
 
 _QUANTITIES = {
-    *("wavelength", "wavelengths", "wl", "wvl", "wave", "lambda", "nm"),
-    *("wavenumber", "wavenumbers", "wn", "shift", "ramanshift"),
+    *("wavelength", "wavelengths", "wl", "wvl", "wave", "lambda", "nm", "wellenlänge"),
+    *("wavenumber", "wavenumbers", "wn", "shift", "ramanshift", "wellenzahl"),
     *("frequency", "frequencies", "freq", "velocity", "energy", "energies"),
 }
 _INDICES = {"band", "bands", "nbands", "channel", "channels", "chan", "spectral", "component"}
@@ -20,16 +20,20 @@ _PLACES = {
 }
 _OTHER_PLACES = {"line", "lines", "sample", "samples", "downtrack", "crosstrack", "pixel", "pixels"}
 _AROUND_PLACES = {"map", "pos", "position", "stage", "sample", "coord", "coordinate", "pixel", "px"}
-_LABELS = ("name", "names", "label", "labels", "class", "material", "type", "sample", "id", "index")
+_LABELS = (
+    *("name", "names", "label", "labels", "class", "material", "type", "sample"),
+    *("id", "fid", "objectid", "index", "unnamed"),
+)
+_LEAST_PREFIXED = 100  # below it, "R7" only counts
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
-_HEADING = re.compile(r"(\D{0,20}?)(-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)\s*(\D{0,20}1?\W?)")
+_HEADING = re.compile(r"(\D{0,20}?)(-?\d+(?:[.,_]\d+)?(?:[eE][-+]?\d+)?)\s*(\D{0,20}1?\W?)")
 
 
 def words(name: object) -> set[str]:
-    """Of the last part of a path, without the units in brackets."""
-    last = _BRACKETED.sub("", str(name)).rpartition("/")[2]
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", last)
-    return {*re.findall(r"[a-z]+|\d+", spaced.lower())}
+    """Without the units in brackets, or the prefix that Orange gives a column."""
+    bare = re.sub(r"^\w{1,2}#", "", _BRACKETED.sub("", str(name))).replace("λ", "lambda")
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare)
+    return {*re.findall(r"[a-zä]+|\d+", spaced.lower())}
 
 
 def is_quantity(name: object) -> bool:
@@ -60,6 +64,7 @@ def is_spatial(name: object) -> bool:
 def label_rank(name: object) -> int:
     """How well a column names its rows: 0 for not at all."""
     found = words(name) - {"spectrum", "spectra", "file", "no", "number"}
+    found = {"unnamed"} if "unnamed" in found else found  # what pandas makes of an index
     ranks = (len(_LABELS) - k for k, word in enumerate(_LABELS) if word in found)
     return next(ranks, 0) if found <= set(_LABELS) else 0
 
@@ -68,18 +73,28 @@ def units_in(heading: str) -> str | None:
     """From "Wavelength (nm)", "wavelength_nm" or "rel. 1/cm"."""
     if found := _BRACKETED.search(heading):
         return found[1].strip() or None
-    return next(filter(known_units, [heading, *re.split(r"[\s_/]+", heading)]), "").strip() or None
+    parts = filter(known_units, [heading.strip(), *re.split(r"[\s_/]+", heading)[::-1]])
+    units = next(parts, None)
+    return "cm-1" if units and "wavenumber" in units.lower() else units
 
 
 def axis_in(headings: list[str]) -> tuple[np.ndarray, str | None]:
     """The wavelength in each heading such as "450.5", "450 nm" or "X450", or NaN; and the units."""
     values, units = np.full(len(headings), np.nan), None
+    prefixed: dict[str, dict[int, float]] = {}
     for k, heading in enumerate(headings):
         if found := _HEADING.fullmatch(heading.strip()):
-            before, after = (part.strip(" _()[]=") for part in (found[1], found[3]))
-            is_plain = before in ("", "X") or is_quantity(before) or known_units(before)
+            before, after = (part.strip(" _.()[]=") for part in (found[1], found[3]))
+            number = float(re.sub("[,_]", ".", found[2]))
+            is_plain = before in ("", "X") and (before or "_" not in found[2])
+            is_plain = is_plain or is_quantity(before) or known_units(before)
             if known_units(after) or (is_plain and not after):
-                values[k], units = float(found[2].replace(",", ".")), after or units_in(before)
+                values[k], units = number, after or units_in(before)
+            elif not after and not words(before) & {"b", "s", "v", "spectrum", *_INDICES, *_LABELS}:
+                prefixed.setdefault(before, {})[k] = number
+    for family in prefixed.values():  # such as R400, R410 and so on
+        if len(family) > max(2, len(headings) / 2) and min(family.values()) >= _LEAST_PREFIXED:
+            values[list(family)] = list(family.values())
     return values, units
 
 

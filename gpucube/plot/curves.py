@@ -41,8 +41,7 @@ def spectra(
     names, colours : one for each spectrum, optional
         Spectra of one name share a colour.
     """
-    cube = spectra_in(values) if hasattr(values, "get_params") else getattr(values, "table", values)
-    if (cube := as_cube(cube)).n_pixels > _MOST_LINES:
+    if (cube := as_cube(_spectra_of(values))).n_pixels > _MOST_LINES:
         raise InputError(
             f"{cube.n_pixels} spectra are too many to draw: pass at most {_MOST_LINES}, "
             "such as cube[::20, ::20]."
@@ -62,6 +61,14 @@ def spectra(
     _lines(ax, *broken, names_of(names, labels, len(rows), "spectrum"), colours)
     ax.set(xlabel=as_text(label), ylabel="value")
     return ax
+
+
+def _spectra_of(values: Any) -> Any:
+    if hasattr(values, "get_params"):
+        return spectra_in(values)
+    if hasattr(values, "outside"):  # what `Library.match` gives
+        return Cube(values.spectra, labels=values.names)
+    return values.to_frame().T if hasattr(values, "to_frame") else getattr(values, "table", values)
 
 
 def spectra_in(model: Any) -> Cube:

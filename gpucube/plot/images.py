@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from gpucube.plot.taking import as_cube, as_text, axes_for, block_maxima, legend
 _MOST_SIDE = 1000  # pixels that are drawn along a side
 _MOST_PANELS, _MOST_NAMED, _MOST_CLASSES = 64, 32, 1 << 16
 _WIDTH = 9  # inches
+_TITLE_WIDTH = 20
 
 
 def maps(
@@ -60,8 +62,10 @@ def maps(
     for k, (panel, low, high) in enumerate(zip(axes, *limits, strict=True)):
         own = value_range(image[..., k])
         low, high = own[0] if low is None else low, own[1] if high is None else high
+        high = high if high != low else low + (abs(low) or 1)  # or it would take the middle colour
         shown = _show(panel, image[..., k], cube, cmap=colours, vmin=low, vmax=high)
-        panel.set_title(names[k], fontsize="medium" if len(names[k]) < 24 else "x-small")
+        is_long = len(names[k]) > _TITLE_WIDTH
+        panel.set_title(fill(names[k], _TITLE_WIDTH), fontsize="small" if is_long else "medium")
         panel.figure.colorbar(shown, cax=panel.inset_axes((1.03, 0, 0.05, 1)))
     return axes
 
@@ -160,7 +164,8 @@ def composite(
     _show(ax := axes_for(ax, (6, 5.5)), false_colour(image, clip), cube)
     words = [f"band {k}" for k in chosen] if cube.band_names is None else cube.band_names[chosen]
     if cube.wavelengths is not None:
-        words = [f"{x:.5g} {cube.wavelength_units or ''}".strip() for x in cube.wavelengths[chosen]]
+        words = [f"{x:.5g}" for x in cube.wavelengths[chosen]]
+        words[-1] += f" {cube.wavelength_units or ''}"
     title = "   ".join(f"{c}: {as_text(word)}" for c, word in zip("RGB", words, strict=True))
     ax.set_title(title, fontsize="small")
     return ax

@@ -18,7 +18,7 @@ from gpucube.errors import InputError
 from gpucube.metadata.axis import known_units, nanometres
 from gpucube.metadata.resampling import resampling
 
-_FARTHEST_SCALE = 30
+_FARTHEST_SCALE, _FARTHEST_SPECTRUM = 30, 100
 _DELETED = -1e30  # the USGS library marks deleted values by -1.23e34
 _SAMPLE, _SAMPLE_VALUES = 512, 1 << 18
 
@@ -71,7 +71,8 @@ class Library:
             table = table[(*[slice(None)] * table.shape.index(1), 0)]
         if table.ndim != 2 or not len(table):
             raise InputError(f"A library is a table of spectra, not of the shape {table.shape}.")
-        given = [""] * len(table) if table.labels is None else table.labels.tolist()
+        labels = table.kind.rows if table.labels is None else table.labels
+        given = [""] * len(table) if labels is None else list(map(str, labels))
         self.names: list[str] = [name or f"endmember {k + 1}" for k, name in enumerate(given)]
         self.table: Cube = Cube(table, labels=self.names)
 
@@ -102,17 +103,27 @@ class Library:
             outside, missing = weights.sum(axis=1) == 0, weights @ lacking > 0
             if not (used := good & ~outside & ~missing).any():
                 raise InputError(
-                    f"The library ({_span(self.table)}) has values at none of the cube's good "
-                    f"bands ({_span(pixels.cube)}): check the wavelengths of both."
+                    f"The library ({span_of(self.table)}) has values at none of the cube's good "
+                    f"bands ({span_of(pixels.cube)}): check the wavelengths of both."
                 )
             spectra = np.where(used, (weights @ values.T).T * scale, np.nan)
             if library_scale != 1:
                 _check_scale(spectra[:, used], sample_of(pixels, used)[:, used], scale)
+                self._check_alike(spectra[:, used])
         groups: dict[str, list[int]] = {}
         for place, name in enumerate(self.names):
             groups.setdefault(name, []).append(place)
         dropped = (np.flatnonzero(good & bands) for bands in (outside, missing))
         return Endmembers(spectra, _numbered(self.names), groups, *dropped)
+
+    def _check_alike(self, spectra: np.ndarray) -> None:
+        sizes = np.abs(spectra).mean(axis=1)
+        usual = np.quantile(sizes[sizes > 0], 0.5, method="lower")
+        if (ratio := sizes.max() / usual) > _FARTHEST_SPECTRUM:
+            raise InputError(
+                f"The library's spectrum {self.names[sizes.argmax()]!r} is {ratio:.2g} times "
+                "larger than most: correct or remove it or, if that is right, pass library_scale=1."
+            )
 
     def _values(self) -> tuple[np.ndarray, np.ndarray]:
         values = np.asarray(self.table, np.float64)
@@ -128,6 +139,11 @@ class Library:
             if not (np.isfinite(own).all() and np.isfinite(target).all()):
                 raise InputError("The library or the cube has a wavelength that is no number.")
             return resampling(own * _unit(self.table, cube), target, cube.fwhm)
+        if len(self.table) == cube.n_bands != self.table.n_bands:
+            raise InputError(
+                f"The library has {cube.n_bands} spectra, as many as the cube has bands: if each "
+                "of its columns is a spectrum, pass the library's band_axis=0."
+            )
         if self.table.n_bands != cube.n_bands:
             raise InputError(
                 f"The library has {self.table.n_bands} bands and the cube {cube.n_bands}, and the "
@@ -156,7 +172,7 @@ def _unit(library: Cube, cube: Cube) -> float:
     return 1.0 if kinds - {"length"} or overlap(1.0) else max((1.0, 1e3, 1e-3), key=overlap)
 
 
-def _span(cube: Cube) -> str:
+def span_of(cube: Cube) -> str:
     if (axis := cube.wavelengths) is None:
         return f"{cube.n_bands} bands"
     return f"{axis.min():g} to {axis.max():g} {cube.wavelength_units or ''}".strip()

@@ -30,7 +30,7 @@ def test_columns_in_another_order_are_refused(method, columns, tmp_path):
 
 
 def test_positions_and_labels_beside_the_spectra_are_no_bands():
-    table = frame([str(x) for x in AXIS]).assign(x=range(300), label="soil")
+    table = frame([str(x) for x in AXIS]).assign(x=range(300), id=7, label="soil")
     pca = gpucube.PCA(2).set_output(transform="pandas")
     scores = pca.fit_transform(table.set_index(table.index + 7))
     np.testing.assert_array_equal(scores, gpucube.PCA(2).fit_transform(TABLE))
@@ -52,3 +52,20 @@ def test_missing_and_masked_values_are_no_data(method, backend):
         frame(AXIS).astype("Float32").mask(mask),
     ):
         support.assert_same_result(support.result_of(model.fit(table), table), expected)
+
+
+def test_a_library_has_a_tables_names_either_way_round():
+    table = frame(AXIS)[:3].set_axis(names := ["soil", "leaf", "water"])
+    turned = table.T.rename_axis("wavelength (nm)")
+    for given, axis in [
+        (table, None),
+        (table.reset_index(), None),
+        (turned, 0),
+        (turned.reset_index(), 0),
+    ]:
+        library = gpucube.Library(given, band_axis=axis)
+        assert (library.names, library.table.wavelengths.tolist()) == (names, AXIS.tolist())
+        np.testing.assert_array_equal(library.table, TABLE[:3])
+        if axis == 0:
+            with pytest.raises(gpucube.InputError, match="band_axis=0"):
+                gpucube.Cube(given)

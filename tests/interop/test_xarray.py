@@ -99,3 +99,15 @@ def test_rioxarrays_scale_no_data_and_place(tmp_path):
         model.transform(crop, out=tmp_path / "b.tif")
         with module("rasterio").open(tmp_path / "b.tif") as file:
             assert (file.crs, file.transform) == (maps.rio.crs, crop.rio.transform())
+
+
+def test_a_table_has_its_bands_last_and_a_time_step_its_map():
+    xarray = module("xarray")
+    assert gpucube.Cube(xarray.DataArray(TABLE, dims=("obs", "pixel"))).shape == TABLE.shape
+    coords = {"time": [1, 2], "lat": np.arange(20.0)[::-1], "lon": np.arange(30.0), "nm": AXIS}
+    cube = gpucube.Cube(xarray.DataArray(np.stack([IMAGE, IMAGE]), coords))
+    assert (
+        cube[1]
+        .georeference["map info"]
+        .startswith("Geographic Lat/Lon, 1, 1, -0.5, 19.5, 1.0, 1.0")
+    )

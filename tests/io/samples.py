@@ -23,7 +23,7 @@ def write_tiff(
         path, "w", "GTiff", width, height, count, dtype=image.dtype, **options
     ) as file:
         file.write(image.transpose(2, 0, 1))
-        for band, wavelength in enumerate(AXIS, 1):
+        for band, wavelength in enumerate(AXIS[:count], 1):
             file.update_tags(band, wavelength=wavelength)
     return path
 

@@ -77,15 +77,17 @@ def test_each_chunk_is_decompressed_once(chunks, method, monkeypatch):
     assert array.counts.max() == 1
 
 
-def test_chunks_beyond_the_limit_are_read_in_parts():
-    values = np.random.default_rng(0).random((400, 500, 50), np.float32)
-    gpucube.PCA(2).fit(values[:50])
+@pytest.mark.parametrize("chunks", [(2, 200, 500, 1), (1, 32, 32, 50), (1, 200, 200, 7)])
+def test_chunks_beyond_the_limit_are_still_read_once(chunks):
+    values = np.random.default_rng(0).random((2, 200, 500, 50), np.float32)
+    gpucube.PCA(2).fit(np.asfortranarray(values[0]))
+    gpucube.PCA(2).fit(values[0])
     tracemalloc.start()
-    found = gpucube.PCA(2, memory_limit="16MB").fit(Counting(values, (400, 500, 1)))
+    found = gpucube.PCA(2, memory_limit="16MB").fit(array := Counting(values, chunks))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 16e6
-    support.assert_close(found.mean_, values.mean(axis=(0, 1), dtype=float))
+    assert (peak < 16e6, array.counts.max()) == (True, 1)
+    support.assert_close(found.mean_, values.mean(axis=(0, 1, 2), dtype=float))
 
 
 def h5(tmp_path, **arrays):
@@ -103,7 +105,11 @@ def test_what_is_ambiguous_asks(tmp_path):
         gpucube.open(path)
     for name in ("white", "/scan/white"):
         np.testing.assert_array_equal(gpucube.open(path, variable=name), IMAGE + 1)
-    for arrays in ({"data": IMAGE[:, :20].T}, {"data": IMAGE[:6], "wavelength": AXIS}):
+    for arrays in (
+        {"data": IMAGE[:, :20].T},
+        {"data": IMAGE[:6]},
+        {"data": IMAGE[:6], "wavelength": AXIS},
+    ):
         with pytest.raises(gpucube.FormatError, match="band_axis="):
             gpucube.open(path := h5(tmp_path, **arrays))
         assert gpucube.open(path, band_axis=0).n_bands == 6
@@ -247,3 +253,66 @@ def test_a_missing_library_names_its_extra(tmp_path, monkeypatch, suffix, name, 
     (tmp_path / f"a.{suffix}").write_bytes(b"0")
     with pytest.raises(gpucube.BackendError, match=f'"{extra}" extra'):
         gpucube.open(tmp_path / f"a.{suffix}")
+
+
+def test_only_a_near_vector_that_varies_is_the_axis(tmp_path):
+    assert gpucube.open(h5(tmp_path, cube=IMAGE, beam__energy=np.full(20, 3.0))).n_bands == 6
+    path = h5(tmp_path, a__cube=IMAGE, a__wavelength=AXIS, b__wavelength=np.arange(30.0))
+    np.testing.assert_array_equal(gpucube.open(path).wavelengths, AXIS)
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+@pytest.mark.parametrize(
+    ("dtype", "attrs"),
+    [
+        ("i2", {"_Unsigned": "true", "scale_factor": 0.01}),
+        ("i2", {"valid_range": np.array([-20000, 20000], "i2")}),
+        ("f4", {"valid_min": np.float32(0)}),
+        ("i2", {}),
+        ("f4", {}),
+    ],
+)
+def test_values_equal_the_netcdf_librarys(tmp_path, form, dtype, attrs):
+    with module("netCDF4").Dataset(tmp_path / "a.nc", "w", format=form) as file:
+        for name, size in zip(("time", "y", "x", "band"), (1, *IMAGE.shape), strict=True):
+            file.createDimension(name, size)
+        variable = file.createVariable("a", dtype, ("time", "y", "x", "band"))
+        n_written = 20 if "_Unsigned" in attrs else 15
+        variable[0, :n_written] = (IMAGE[:n_written] - 50) * 600
+        variable.setncatts(attrs)
+        expected = variable[0].astype(float).filled(np.nan)
+    np.testing.assert_allclose(gpucube.open(tmp_path / "a.nc"), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("cards", "expected"),
+    [
+        (
+            {"CD1_1": 1e-4, "CD2_2": 1e-4, "CUNIT3": "ANGSTROM", "CUNIT1": "pixel"},
+            4000 + 2.0 * np.arange(6),
+        ),
+        ({"CD3_3": 3, "CTYPE1": "RA---TAN"}, 4000 + 3.0 * np.arange(6)),
+        ({"CTYPE3": "WAVE-LOG", "CUNIT3": "ANGSTROM"}, 4000 * np.exp(np.arange(6) / 2000)),
+        ({"CTYPE3": "WAVE-F2W", "CUNIT3": "nm"}, 4000 / (1 - np.arange(6) / 2000)),
+        ({"CRVAL3": 3.6, "CDELT3": 0.01, "DC-FLAG": 1}, 10 ** (3.6 + np.arange(6) / 100)),
+    ],
+)
+def test_fits_axes_and_unsigned_values(tmp_path, cards, expected):
+    fits = module("astropy.io.fits")
+    header = fits.Header({"CTYPE3": "WAVE", "CRVAL3": 4000, "CDELT3": 2, "CRPIX3": 1} | cards)
+    fits.writeto(tmp_path / "a.fits", IMAGE.transpose(2, 0, 1).astype("u2"), header)
+    cube = gpucube.open(tmp_path / "a.fits", nodata=0)
+    np.testing.assert_array_equal(cube, np.where(IMAGE, IMAGE, np.nan))
+    np.testing.assert_allclose(cube.wavelengths, expected)
+    assert cube.wavelength_units == cards.get("CUNIT3")
+
+
+@pytest.mark.parametrize("count", [4, 6])
+@pytest.mark.parametrize("is_mask", [True, False])
+def test_an_alpha_band_is_a_mask_only_if_it_is_like_one(tmp_path, count, is_mask):
+    image, valid = IMAGE[..., :count].astype("u1"), IMAGE[..., :1] > 9
+    image[..., -1:] = 255 * valid if is_mask else image[..., -1:]
+    with module("rasterio").open(path := write_tiff(tmp_path / "a.tif", image), "r+") as file:
+        file.colorinterp = [*file.colorinterp[:-1], module("rasterio.enums").ColorInterp.alpha]
+    expected = np.where(valid, image[..., :-1], np.nan) if is_mask else image
+    np.testing.assert_array_equal(gpucube.open(path), expected)

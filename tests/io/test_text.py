@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -44,6 +45,56 @@ LAYOUTS = {
     "columns": ([["Wavelength (nm)", *NAMES], *beside(AXIS, TABLE.T)], TABLE, AXIS),
     "numbered columns": ([["", *range(12)], *beside(AXIS, TABLE.T)], TABLE, AXIS),
     "witec": ([["X-Axis", *WITEC], ["nm", *["cts"] * 12], *beside(AXIS, TABLE.T)], IMAGE, AXIS),
+    "indexed columns": (
+        [["", "wavelength", *NAMES], *beside(range(7), AXIS, TABLE.T)],
+        TABLE,
+        AXIS,
+    ),
+    "described columns": (
+        [["Band", "Wavelength", "FWHM", *NAMES], *beside(range(1, 8), AXIS, [9] * 7, TABLE.T)],
+        TABLE,
+        AXIS,
+    ),
+    "axis last but one": (
+        [["Pixel", "λ", *range(12)], *beside(range(20, 27), AXIS, TABLE.T)],
+        TABLE,
+        AXIS,
+    ),
+    "a sample": ([["", "Sample", *NAMES[1:]], *beside(AXIS, TABLE.T)], TABLE, AXIS),
+    "named corner": ([["Wavelength", *AXIS], *beside(NAMES, TABLE)], TABLE, AXIS),
+    "two headings": (
+        [["Band", *range(1, 8)], ["Wavelength", *AXIS], *beside(NAMES, TABLE)],
+        TABLE,
+        AXIS,
+    ),
+    "widths": ([["nm", *AXIS], ["FWHM", *[9] * 7], *beside(NAMES, TABLE)], TABLE, AXIS),
+    "zero corner": ([[0, *AXIS], *beside(range(1, 13), TABLE)], TABLE, AXIS),
+    "marked labels": (
+        [["name", *AXIS], *beside(["#2 soil", "a", "% cover"] * 4, TABLE)],
+        TABLE,
+        AXIS,
+    ),
+    "prefixes": (
+        [["FID", "moisture", *(f"R{x}" for x in AXIS)], *beside(range(12), X, TABLE)],
+        TABLE,
+        AXIS,
+    ),
+    "ids and names": ([["FID", *"abcdefg"], *beside(range(12), TABLE)], TABLE, None),
+    "shuffled index": ([["", *AXIS], *beside(np.arange(12) * 5 % 12, TABLE)], TABLE, AXIS),
+    "a target": ([[*AXIS, "y"], *beside(TABLE, np.arange(12) * 5 % 12)], TABLE, AXIS),
+    "a few notes": (
+        [["name", *AXIS, "note"], *beside(NAMES, TABLE, ["", "redo", *[""] * 10])],
+        TABLE,
+        AXIS,
+    ),
+    "indexed long": (
+        [
+            ["", "spec", "nm", "value"],
+            *beside(range(84), np.arange(12).repeat(7), np.tile(AXIS, 12), TABLE.ravel()),
+        ],
+        TABLE,
+        AXIS,
+    ),
     "one spectrum": ([["wavenumber", "counts"], *beside(AXIS, TABLE[0])], TABLE[:1], AXIS),
     "bare spectrum": (beside(AXIS, TABLE[0]), TABLE[:1], AXIS),
     "long": ([["x", "y", "wavenumber", "intensity"], *long_rows()], IMAGE, AXIS),
@@ -81,7 +132,7 @@ STYLES = {
         [*rows[:1], [], *rows[1:3], *padded(rows, []), *rows[3:], []]
     ),
     "last delimiter": lambda rows: joined(rows, ",", ",\n"),
-    "footer": lambda rows: joined(rows) + "End of data\n",
+    "footer": lambda rows: joined(rows) + "End of data\nAccumulations,16\n",
 }
 
 
@@ -229,10 +280,13 @@ def test_a_faulty_row_is_named_and_never_skipped(tmp_path, layout, row):
         ("only\nwords\n", "no table of numbers"),
         ("a\tb\tc\n1,234\t987\t2,100\n1,500\t12\t3,000\n", "thousands or decimals"),
         ("a;b;c\n1,5;2.5;3\n1,5;2.5;3\n", "both 1,5 and 2.5"),
+        ("nm;a;b\n400;987;1.250\n410;1.102;998\n", "thousands or decimals"),
+        ("490,560,665,842\n700,500,900,300\n400,900,200,800\n", "wavelengths or a spectrum"),
+        ("nm,a,b\n400,high,1\n410,low,2\n420,low,2\n", "column 'a' holds text"),
         (joined(TABLE).encode("utf-16"), "UTF-8"),
         (joined([["x", "y", "nm", "v"], *long_rows(), long_rows()[3]]), "several values"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_what_cannot_be_read_says_why(tmp_path, text, message):
     with pytest.raises(gpucube.FormatError, match=message):
@@ -275,3 +329,38 @@ def test_a_fault_deep_in_a_long_file_is_named(tmp_path, delimiter, fault, row):
     rows[row] = fault
     with pytest.raises(gpucube.FormatError, match=f"Line {row + 1} of"):
         opened(tmp_path, joined(rows, delimiter))
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("nm,a\n400,11%\n410,15.5%\n", [[0.11, 0.155]]),
+        (
+            "NaN,0.3,0.1,NaN\nNaN,0.2,0.4,NaN\n",
+            [[np.nan, 0.3, 0.1, np.nan], [np.nan, 0.2, 0.4, np.nan]],
+        ),
+        ("Alunite\n0.3\n0.1\n0.2\n", [[0.3, 0.1, 0.2]]),
+        ("nm,a\n400,1\n# 405,7,7\n#405.5,7\n410,2\n", [[1, 2]]),
+    ],
+    ids=["percent", "empty bands", "one column", "commented out"],
+)
+def test_small_files(tmp_path, text, values):
+    np.testing.assert_array_equal(opened(tmp_path, text), values)
+
+
+@pytest.mark.parametrize("count", [4, 5, 6, 12])
+def test_a_few_neighbouring_pixels_are_never_misread(tmp_path, count):
+    """Their values are close, so they can look like positions."""
+    rng, n_read = np.random.default_rng(count), 0
+    for _ in range(60):
+        table = rng.choice([3170, 3324, 2900], (count, 9)) + 100 * rng.permutation(9)
+        with suppress(gpucube.FormatError):
+            np.testing.assert_array_equal(opened(tmp_path, joined(table)), table)
+            n_read += 1
+    assert n_read > 50
+
+
+def test_empty_rows_could_be_the_spectra_that_a_shape_lacks(tmp_path):
+    text = joined([*TABLE[:3], [""] * 7, *TABLE[4:]])
+    with pytest.raises(gpucube.InputError, match="write NA"):
+        opened(tmp_path, text, shape=(3, 4))

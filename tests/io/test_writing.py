@@ -17,6 +17,7 @@ PLACES = {
     "utm": ((30, 0, 366015, 0, -30, 5806125), "EPSG:32633"),
     "degrees": ((0.01, 0, 13.1, 0, -0.02, 52.4), "EPSG:4326"),
     "turned": ((4, 3, 400000, 3, -4, 140000), "EPSG:27700"),
+    "mirrored": ((-30, 0, 4e6, 0, -30, 3e6), "EPSG:3035"),
     "south up": ((30, 0, 4e6, 0, 30, 3e6), "EPSG:3035"),
 }
 
@@ -141,7 +142,16 @@ def test_a_folder_that_is_no_store_or_holds_the_input_is_kept(tmp_path):
     (tmp_path / "mine.zarr").mkdir()
     with pytest.raises(gpucube.OutputExistsError, match="is a folder"):
         MODEL.transform(IMAGE, out=tmp_path / "mine.zarr", overwrite=True)
+    module("zarr").create_array(tmp_path / "theirs.zarr", data=IMAGE)
+    with pytest.raises(gpucube.OutputExistsError, match="no result of gpucube"):
+        MODEL.transform(IMAGE, out=tmp_path / "theirs.zarr", overwrite=True)
     MODEL.transform(IMAGE, out=tmp_path / "a.zarr")
+    with pytest.raises(gpucube.OutputExistsError, match="is the input"):
+        gpucube.PCA(1).fit_transform(
+            module("zarr").open(tmp_path / "a.zarr")["data"],
+            out=tmp_path / "a.zarr",
+            overwrite=True,
+        )
     np.save(tmp_path / "a.zarr/in.npy", IMAGE)
     with pytest.raises(gpucube.OutputExistsError, match="is the input"):
         MODEL.transform(tmp_path / "a.zarr/in.npy", out=tmp_path / "a.zarr", overwrite=True)
@@ -152,3 +162,21 @@ def test_a_missing_library_is_found_before_the_fit(tmp_path, monkeypatch):
     with pytest.raises(gpucube.BackendError, match="geotiff"):
         (pca := gpucube.PCA(2)).fit_transform(IMAGE, out=tmp_path / "a.tif")
     assert not hasattr(pca, "components_")
+
+
+def test_a_store_that_xarray_has_cropped_lies_where_its_coordinates_say(tmp_path):
+    MODEL.transform(write_tiff(tmp_path / "in.tif", IMAGE), out=tmp_path / "a.zarr")
+    crop = module("xarray").open_zarr(tmp_path / "a.zarr", chunks=None).isel(x=slice(10, None))
+    crop.to_zarr(tmp_path / "b.zarr", zarr_format=2)
+    assert (
+        gpucube.open(tmp_path / "b.zarr").georeference
+        == gpucube.open(tmp_path / "in.tif")[:, 10:].georeference
+    )
+
+
+@pytest.mark.parametrize("name", ["energy", "data", "a/b"])
+def test_coordinates_of_any_name(tmp_path, name):
+    cube = gpucube.Cube(IMAGE, coordinates={name: np.arange(20.0), "x": np.arange(30.0)})
+    np.testing.assert_array_equal(
+        MODEL.transform(cube, out=tmp_path / "a.zarr"), MODEL.transform(IMAGE)
+    )

@@ -134,3 +134,10 @@ def test_an_envi_library_has_its_names():
     library = gpucube.Library(support.data("envi/gamsberg_field_library.hdr"))
     found = library.match(support.data("geotiff/enmap_potsdam_tile_128_128.tif"))
     assert (found.names[0], found.spectra.shape) == ("16_03_12_2_C1_mica_shist", (27, 224))
+
+
+def test_one_spectrum_in_other_units_is_named():
+    library = gpucube.Library(curves(FINE) * [[1], [1e4], [1]], wavelengths=FINE, labels=[*"abc"])
+    with pytest.raises(gpucube.InputError, match="spectrum 'b' is"):
+        library.match(CUBE)
+    assert library.match(CUBE, library_scale=1).names == [*"abc"]

@@ -5,11 +5,15 @@ from pathlib import Path
 import numpy as np
 
 from gpucube.cube import Cube
+from gpucube.io import grid
 from gpucube.io.guards import reading
 from gpucube.io.text import layouts, sheet
+from gpucube.io.text.table import Table
 
 
 def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
     with reading(path, "text table"), np.errstate(all="ignore"):
-        cube = layouts.cube_of(sheet.read(path), variable, band_axis)
-    return Cube(cube, paths=[path.absolute()])
+        found = sheet.read(path)
+        cube = Cube(layouts.cube_of(Table.of(found), variable, band_axis), paths=[path.absolute()])
+    vars(cube)[grid.HAS_EMPTY_ROWS] = found.has_empty_rows
+    return cube

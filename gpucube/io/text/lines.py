@@ -15,10 +15,12 @@ from gpucube.errors import FormatError
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 NUMBER, BLANK, TEXT = range(3)
-_BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
+_BLANKS = {"", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "-nan", "null", "none"}
 _FIRST_STRETCH, _LARGEST_STRETCH, _LONGEST_LINE = 1 << 15, 1 << 23, 1 << 28  # characters
 _FILLED = re.compile(r'[^\s,;"]')
-_COMMENT = re.compile(r"\s*(%|#(?!\d+[,;\t]|N/A))")  # "#12" may be a sample
+# "#12" or "% cover" is a label, where numbers follow it as cells.
+_COMMENT = re.compile(r"\s*[#%](?!N/A|NV|[^,;\t]*(?:[,;\t] *[-+.\d][^,;\t]*){2}|\d+[,;\t])")
+_PERCENT = re.compile(r"-?\d+([.,]\d+)? ?%")
 _TOKENS = re.compile(r"[\s,;]+")
 
 
@@ -62,6 +64,8 @@ def number(cell: str) -> float:
     except ValueError:
         if cell.strip().lower() in _BLANKS:
             return np.nan
+        if _PERCENT.fullmatch(cell):
+            return float(cell.rstrip("% ").replace(",", ".") + "e-2")
     raise ValueError(cell)
 
 
@@ -89,7 +93,13 @@ def _parts_well(text: str, delimiter: str) -> bool:
 
 
 def is_comment(text: str) -> bool:
-    return _COMMENT.match(text) is not None
+    marked = text.lstrip()[:1] in ("#", "%")
+    is_commented_out = (
+        marked and kind_of(re.split("[,;\t]", text.lstrip("#% "), maxsplit=1)[0]) == NUMBER
+    )
+    return _COMMENT.match(text) is not None or (
+        is_commented_out and not re.match(r"#\d+[,;\t]", text)
+    )
 
 
 def has_numbers(text: str) -> bool:

@@ -7,9 +7,10 @@ import numpy as np
 from gpucube.cube import Cube
 from gpucube.errors import InputError
 from gpucube.io import grid
-from gpucube.io.text.evidence import is_axis
+from gpucube.io.text.evidence import is_regular
 from gpucube.io.text.table import Table
 from gpucube.metadata import names
+from gpucube.metadata.axis import is_counter
 
 _WIDEST = 12  # columns
 
@@ -31,7 +32,10 @@ def columns_of(table: Table) -> tuple[int, dict[str, int]] | None:
     keys = _keys(table, places)
     n_cells = n_bands * (keys.max() + 1)
     is_long = table.width <= 5 and 0 < keys.max() < len(numbers) / 2 and n_cells < 2 * len(numbers)
-    return (axes[0], places) if is_long and n_bands > 2 else None
+    if not (is_long and n_bands > 2):
+        return None
+    n_filled = _in_order(keys * n_bands + _in_order(numbers[:, axes[0]])).max() + 1
+    return (axes[0], places) if n_filled > 0.9 * len(numbers) else None
 
 
 def _keys(table: Table, places: dict[str, int]) -> np.ndarray:
@@ -53,7 +57,7 @@ def _in_order(values: np.ndarray) -> np.ndarray:
 def cube_of(table: Table, axis: int, places: dict[str, int], variable: str | None) -> Cube:
     numbers, headings = table.numbers, table.headings
     if not (places or table.labels):  # a number for each spectrum, such as a time
-        places = {headings[k] or "x": k for k in range(axis)}
+        places = {headings[k] or "x": k for k in range(axis) if not is_counter(numbers[:, k])}
     others = [k for k in range(table.width) if k != axis and k not in places.values()]
     others = [k for k in others if headings[k]] or others
     if len(chosen := [k for k in others if variable in (None, headings[k])]) != 1:
@@ -69,20 +73,16 @@ def cube_of(table: Table, axis: int, places: dict[str, int], variable: str | Non
         raise InputError("It has several values for one position and wavelength: keep one of them.")
     spectra, wavelengths = np.full(shape, np.nan), np.empty(shape[1])
     spectra[pixels, bands], wavelengths[bands] = numbers[:, chosen[0]], numbers[:, axis]
-    is_first = bands[pixels == 0]
-    if len(is_first) < shape[1] or not is_axis(
-        wavelengths, np.empty((0, 0))
-    ):  # rows lack, or are shuffled
-        order = np.argsort(wavelengths)[:: -1 if np.all(np.diff(wavelengths[is_first]) < 0) else 1]
+    own = wavelengths[bands[pixels == 0]]
+    if len(own) < shape[1] or not is_regular(wavelengths):  # rows lack, or are shuffled
+        order = np.argsort(wavelengths)[:: -1 if np.all(np.diff(own) < 0) else 1]
         spectra, wavelengths = spectra[:, order], wavelengths[order]
-    firsts, labels = (
-        np.searchsorted(np.maximum.accumulate(pixels), range(shape[0])),
-        table.best_labels(),
-    )
+    firsts = np.searchsorted(np.maximum.accumulate(pixels), range(shape[0]))
+    labels = table.best_labels()
     cube = Cube(
         np.ascontiguousarray(spectra),
         names.wavelengths_or_none(wavelengths, headings[axis]),
-        wavelength_units=names.units_in(headings[axis]),
+        wavelength_units=table.units[axis],
         labels=None if labels is None else labels[firsts],
     )
     return grid.on_grid(cube, {name: numbers[firsts, k] for name, k in places.items()})

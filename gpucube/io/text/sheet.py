@@ -11,10 +11,10 @@ import numpy as np
 
 from gpucube.errors import FormatError
 from gpucube.io.text import body, lines
+from gpucube.io.text.form import Form, Row
 from gpucube.io.text.lines import BLANK, NUMBER, TEXT, Line, is_comment
-from gpucube.io.text.rows import Form, Row
 from gpucube.metadata import names
-from gpucube.metadata.axis import known_units
+from gpucube.metadata.axis import is_counter, known_units
 
 _MOST_TITLES, _LEAST_ROWS = 2000, 5
 _SAMPLE = 9  # rows, from the end of the head
@@ -27,6 +27,8 @@ class Sheet(NamedTuple):
     columns: list[int]  # those that are in `numbers`
     numbers: np.ndarray
     labels: dict[int, np.ndarray]
+    empty: set[int]  # columns with nothing in their first cells, not even NA
+    has_empty_rows: bool
 
 
 def read(path: Path) -> Sheet:
@@ -41,9 +43,11 @@ def read(path: Path) -> Sheet:
         if headings:
             _follow(form, headings)
         form.check_decimal_mark(rows[start + 1 :] or rows[start:])  # the first may be a heading
-        numbers, texts = body.parse(form, head[start:], source)
+        form.check_thousands(rows[start:])
+        numbers, texts, last = body.parse(form, head[start:], source)
     labels = dict(zip(np.flatnonzero(~form.is_numeric).tolist(), texts.T, strict=True))
-    return Sheet(headings, units, form.columns, numbers, labels)
+    has_empty_rows = last - head[start].number >= len(numbers)
+    return Sheet(headings, units, form.columns, numbers, labels, form.empty, has_empty_rows)
 
 
 def _head(source: Iterator[Line]) -> list[Line]:
@@ -106,6 +110,8 @@ def _aligned(form: Form, row: Row) -> list[str] | None:
         cells = [cell for cell in cells if cell] if any(cells[width:]) else cells[:width]
     elif len(cells) > width:  # "Wavelength (nm)" was cut in two
         cells = re.findall(r"\S+(?:\s[(\[][^()\[\]]*[)\]])?", " ".join(cells))
+    if cells and cells[0].endswith(("=", ":")):  # a setting, with its value
+        return None
     if len(cells) == form.least_width < width:
         cells = [*cells, ""]
     lacking, n_filled = width - len(cells), sum(map(bool, cells))
@@ -118,10 +124,12 @@ def _aligned(form: Form, row: Row) -> list[str] | None:
 
 
 def _follow(form: Form, headings: list[str]) -> None:
-    """A column of labels stays text, though some of them look like numbers."""
-    is_band = np.isfinite(names.axis_in(headings)[0])
-    if 2 * is_band.sum() > len(is_band):
-        form.is_numeric |= is_band
-    if not names.is_spectral(headings[0]):  # under which each column is a spectrum
-        is_label = np.array([names.label_rank(heading) > 0 for heading in headings])
-        form.is_numeric &= ~is_label | is_label[form.is_numeric].all()
+    """Beside bands that are named by their wavelengths, other columns may hold anything."""
+    is_band = np.isfinite(axis := names.axis_in(headings)[0])
+    if 2 * is_band.sum() <= len(is_band):
+        return
+    form.is_numeric |= is_band
+    if not (any(map(names.is_spectral, np.array(headings)[~is_band])) or is_counter(axis[is_band])):
+        for k in np.flatnonzero(~is_band):
+            is_label = names.label_rank(headings[k]) or k in form.empty
+            form.is_numeric[k] &= not (headings[k] and is_label)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpucube.io.text.evidence import is_axis
 from gpucube.io.text.sheet import Sheet
 from gpucube.metadata import names
 
@@ -12,36 +13,43 @@ from gpucube.metadata import names
 class Table:
     numbers: np.ndarray
     headings: list[str]  # of the numbers; "" for none
+    units: list[str | None]  # the same
     labels: dict[str, np.ndarray]
     corner: str  # the heading of the first column, be it numbers or text
     starts_with_text: bool
-    units: str | None  # below the corner
+
+    @classmethod
+    def of(cls, sheet: Sheet) -> "Table":
+        blank = [""] * (len(sheet.columns) + len(sheet.labels))
+        headings, below, numbers = sheet.headings or blank, sheet.units or blank, sheet.numbers
+        is_padding = [not headings[k] and k in sheet.empty for k in sheet.columns]
+        used = np.flatnonzero(~(np.isnan(numbers[-1]) & is_padding))
+        first, end = (used[0], used[-1] + 1) if len(used) else (0, len(is_padding))
+        if not (np.isnan(numbers[:, :first]).all() and np.isnan(numbers[:, end:]).all()):
+            first, end = 0, len(is_padding)
+        columns, labels = sheet.columns[first:end], dict[str, np.ndarray]()
+        for k, column in sheet.labels.items():
+            labels.setdefault(headings[k] or str(k + 1), column)
+        corner = min([columns[0], *sheet.labels])
+        return cls(
+            numbers[:, first:end],
+            [headings[k] for k in columns],
+            [(headings[k] and names.units_in(headings[k])) or below[k] or None for k in columns],
+            labels,
+            headings[corner],
+            corner in sheet.labels,
+        )
 
     @property
     def width(self) -> int:
         return self.numbers.shape[1]
 
+    @property
+    def starts_with_axis(self) -> bool:
+        return self.width > 1 and is_axis(self.numbers[:, 0], self.numbers.T[1:])
+
+    def first_labels(self) -> np.ndarray | None:
+        return next(iter(self.labels.values())) if self.starts_with_text else None
+
     def best_labels(self) -> np.ndarray | None:
         return self.labels[max(self.labels, key=names.label_rank)] if self.labels else None
-
-
-def tidied(sheet: Sheet) -> Table:
-    everything = sheet.headings or [""] * (len(sheet.columns) + len(sheet.labels))
-    headings, numbers = [everything[k] for k in sheet.columns], sheet.numbers
-    # Columns that only pad the table have neither a heading nor a value.
-    first, end = 0, len(headings)
-    while end > first + 1 and not headings[end - 1] and np.isnan(numbers[:, end - 1]).all():
-        end -= 1
-    while end > first + 1 and not headings[first] and np.isnan(numbers[:, first]).all():
-        first += 1
-    labels = {everything[k] or str(k): column for k, column in reversed(sheet.labels.items())}
-    corner = min([sheet.columns[first], *sheet.labels])
-    units = names.units_in(everything[corner]) or (sheet.units and sheet.units[corner]) or None
-    return Table(
-        numbers[:, first:end],
-        headings[first:end],
-        dict(reversed(labels.items())),
-        everything[corner],
-        corner in sheet.labels,
-        units,
-    )

@@ -45,9 +45,10 @@ class Form:
         rows = [row for row in rows if len(row.cells) == self.width]
         kinds = np.array([row.kinds for row in rows])
         self.is_numeric = (kinds == TEXT).sum(axis=0) <= (kinds == NUMBER).sum(axis=0)
+        self.empty = {k for k in range(self.width) if not any(row.cells[k] for row in rows)}
         self.n_blank = int((kinds == BLANK).all(axis=0).sum())
         # Some programs end each line with a delimiter.
-        self.least_width = self.width - (not any(row.cells[-1] for row in rows))
+        self.least_width = self.width - (self.width - 1 in self.empty)
 
     @property
     def columns(self) -> list[int]:
@@ -82,6 +83,23 @@ class Form:
                 f"{self.path} has both {commas[0]} and {point}: "
                 "save it with one decimal mark and no thousands separators."
             )
+
+    def check_thousands(self, rows: list[Row]) -> None:
+        """Whole numbers below 1,000, among others that all have three digits after a point."""
+        rows = [row for row in rows if self.fits(row)]
+        columns = [[row.cells[k] for row in rows] for k in self.columns if k < self.least_width]
+        pointed = [cell for column in columns for cell in column if "." in cell]
+        if self.delimiter == "," or not all(
+            _THOUSANDS.fullmatch(c.replace(".", ",")) for c in pointed
+        ):
+            return
+        for column in columns:
+            point = next((cell for cell in column if "." in cell), None)
+            if point and any(cell.isdigit() and 10 < int(cell[:4]) < 1000 for cell in column):
+                raise FormatError(
+                    f"In {self.path}, the point of {point} could mark thousands or decimals: "
+                    "save it with no thousands separators, or with commas between its cells."
+                )
 
     def values(self, line: Line) -> np.ndarray:
         cells = cells_of(line.text, self.delimiter)
