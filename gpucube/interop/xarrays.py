@@ -14,6 +14,8 @@ from gpucube.metadata.conventions import meaning
 from gpucube.metadata.packing import RANGES
 from gpucube.metadata.variables import Variable
 
+_SCALING = ("scale_factor", "add_offset", "scales", "offsets")
+
 
 def unpacked(array: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
     if hasattr(array, "data_vars"):
@@ -24,7 +26,8 @@ def unpacked(array: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
     grid_mapping = array.attrs.get("grid_mapping") or array.encoding.get("grid_mapping")
     mapping = {"grid_mapping": grid_mapping} if grid_mapping in array.coords else {}
     attrs = {key: value for key, value in array.attrs.items() if isinstance(key, str)} | mapping
-    for key in RANGES:  # xarray leaves them as they were before it unpacked the values
+    # Attributes outlive unpacking, be it xarray's or the user's own arithmetic.
+    for key in RANGES + (_SCALING if array.dtype.kind == "f" else ()):
         attrs.pop(key, None)
     main = Variable(str(array.name or ""), _values(array), tuple(map(str, array.dims)), attrs)
     others = [

@@ -42,7 +42,8 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
     else:
         names, labels = header.words("band names"), None
     if (spatial := header.numbers(SPATIAL_SHAPE)) is not None:
-        if (spatial < 1).any() or (spatial % 1).any() or spatial.prod() != array[..., 0].size:
+        is_whole = ((spatial >= 1) & (spatial <= array.size)).all() and not (spatial % 1).any()
+        if not is_whole or spatial.prod() != array[..., 0].size:
             raise header.error(SPATIAL_SHAPE, "does not match the lines and samples")
         array = array.reshape(*spatial.astype(int), array.shape[-1])
     n_bands = array.shape[-1]

@@ -96,6 +96,7 @@ def test_rioxarrays_scale_no_data_and_place(tmp_path):
         crop = array[:, 3:, 5:]
         maps = model.transform(crop)
         support.assert_close(maps, model.transform(path)[3:, 5:])
+        assert gpucube.Cube((crop * 0.01).assign_attrs(crop.attrs)).scale[0] == 1
         model.transform(crop, out=tmp_path / "b.tif")
         with module("rasterio").open(tmp_path / "b.tif") as file:
             assert (file.crs, file.transform) == (maps.rio.crs, crop.rio.transform())
