@@ -16,7 +16,7 @@ from gpucube.version import __version__ as __version__
 if TYPE_CHECKING:
     from sklearn.exceptions import NotFittedError
 
-    from gpucube import maps, plot
+    from gpucube import maps, plot, preprocessing
     from gpucube.cluster.hdbscan import HDBSCAN
     from gpucube.cluster.kmeans import KMeans
     from gpucube.cube import Cube
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpucube.decomposition.rank import estimate_rank
     from gpucube.engine.progress import progress
     from gpucube.io import open
+    from gpucube.pipelines.frames import prepare
     from gpucube.pipelines.models import Pipeline, load, save
     from gpucube.pipelines.streaming import apply
     from gpucube.unmixing.constraints import Constraints
@@ -56,6 +57,8 @@ __all__ = [
     "maps",
     "open",
     "plot",
+    "prepare",
+    "preprocessing",
     "progress",
     "save",
 ]
@@ -77,13 +80,14 @@ _HOMES = {
     "estimate_rank": "gpucube.decomposition.rank",
     "load": "gpucube.pipelines.models",
     "open": "gpucube.io",
+    "prepare": "gpucube.pipelines.frames",
     "progress": "gpucube.engine.progress",
     "save": "gpucube.pipelines.models",
 }
 
 
 def _late(name: str) -> Any:
-    if name in ("maps", "plot"):
+    if name in ("maps", "plot", "preprocessing"):
         return import_module(f"gpucube.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpucube' has no attribute {name!r}")

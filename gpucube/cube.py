@@ -17,10 +17,11 @@ from gpucube.errors import InputError
 from gpucube.intake import bands_last, checked, files_behind, mapped_files
 from gpucube.interop.kinds import Kind
 from gpucube.layout import BlockOrder, PixelOrder, pieces, slowest_first
-from gpucube.lazy import LazyView, Shelf, Slabs, chunk_row_bytes, slab_bytes, unpacked
+from gpucube.lazy import LazyView, Shelf, Slabs, as_key, chunk_row_bytes, slab_bytes, unpacked
 from gpucube.metadata import georeference as maps
 
 _PER_BAND = ("wavelengths", "fwhm", "band_names", "good_bands", "scale", "offset")
+_SPECTRAL = (*_PER_BAND[:4], "wavelength_units")
 
 
 class Cube:
@@ -100,7 +101,7 @@ class Cube:
             if band_axis not in (None, -1, array.ndim - 1):
                 raise InputError("A Cube's bands are always last: leave band_axis out.")
             vars(self).update(vars(array))
-            for name in ("order", "blocks", "_slabs"):  # a slice has its own
+            for name in ("order", "blocks", "_slabs", "computation"):  # a slice has its own
                 vars(self).pop(name, None)
         else:
             own, self.kind = interop.unpacked(array, band_axis)
@@ -179,7 +180,19 @@ class Cube:
     @property
     def device_array(self) -> Any:
         """The CuPy array that holds the values, or None if they are on the host."""
+        if self.computation:
+            return self.computation[1].device_array
         return self._data if on_device(self._data) else None
+
+    @cached
+    def computation(self) -> tuple[Any, "Cube", tuple[Any, ...], np.ndarray] | None:
+        """If it is computed from another cube: how, from which part of that, and which bands."""
+        view = self._data
+        if not (isinstance(view, LazyView) and hasattr(view.source, "origin")):
+            return None
+        *part, bands = view.index
+        bands = np.array(bands, int)[self._chosen_bands if self._chosen_bands is not None else ...]
+        return view.source, view.source.origin[tuple(map(as_key, part))], tuple(part), bands
 
     @cached
     def blocks(self) -> Any:
@@ -233,6 +246,8 @@ class Cube:
 
     def overlaps(self, array: Any) -> bool:
         """Whether writing to an array could change this cube."""
+        if self.computation:
+            return self.computation[1].overlaps(array)
         mapped = identities(mapped_files(array)) & identities(self.paths)
         return bool(mapped) or share_memory(self._data, array)
 
@@ -241,6 +256,8 @@ class Cube:
         """How the pixels are numbered."""
         if self.blocks is not None:
             return BlockOrder(self.blocks.chunks[:-1])
+        if self.computation:
+            return self.computation[1].order
         if isinstance(self._data, LazyView):
             return PixelOrder(self.shape[:-1], tuple(np.argsort(self._data.places[:-1]).tolist()))
         return PixelOrder(self.shape[:-1], slowest_first(self._data.strides[:-1]))
@@ -257,9 +274,10 @@ class Cube:
         cube._data, cube._chosen_bands = array, None
         return cube
 
-    def with_bands(self, array: Any) -> "Cube":
-        """A cube of other values for the same pixels."""
-        cube = Cube(array)
+    def with_bands(self, array: Any, like: "Cube | None" = None) -> "Cube":
+        """A cube of other values for the same pixels, and with the bands of `like`."""
+        about = {} if like is None else {name: getattr(like, name) for name in _SPECTRAL}
+        cube = Cube(array, **about)
         for name in ("georeference", "coordinates", "bottom_up", "paths"):
             setattr(cube, name, getattr(self, name))
         cube.kind = self.kind if self.kind.columns is None else Kind()
@@ -273,19 +291,26 @@ class Cube:
         """The same, but a chunked array stays a `LazyView`."""
         return self._data if self._chosen_bands is None else self.stored()
 
-    def read(self, numbers: range | np.ndarray) -> tuple[list[Any], list[Any] | None]:
-        """Return the stored values of some pixels, and their part of `valid`, each in pieces."""
-        valid = None if self.valid is None else self.valid[..., None]
-        is_chunked = isinstance(self._data, LazyView)
-        if isinstance(numbers, range):
-            whole = self.order.arrange(self._data)
-            parts = self._slabs.run(numbers) if is_chunked else pieces(whole, numbers)
-            flags = None if valid is None else pieces(self.order.arrange(valid), numbers)
+    def read(self, numbers: range | np.ndarray) -> list[Any]:
+        """The stored values of some pixels, in pieces."""
+        if not isinstance(self._data, LazyView):
+            parts = self._pieces(self._data, numbers)
         else:
-            at = self.order.coordinates(numbers)
-            parts = [self._slabs.some(numbers) if is_chunked else self._data[at]]
-            flags = None if valid is None else [valid[at]]
-        return [self._materialise(part) for part in parts], flags
+            parts = (
+                self._slabs.run(numbers)
+                if isinstance(numbers, range)
+                else [self._slabs.some(numbers)]
+            )
+        return [self._materialise(part) for part in parts]
+
+    def flags(self, numbers: range | np.ndarray) -> list[Any] | None:
+        """Their part of `valid`."""
+        return None if self.valid is None else self._pieces(self.valid[..., None], numbers)
+
+    def _pieces(self, array: Any, numbers: range | np.ndarray) -> list[Any]:
+        if isinstance(numbers, range):
+            return pieces(self.order.arrange(array), numbers)
+        return [array[self.order.coordinates(numbers)]]
 
     def physical(self, stored: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
         """Apply the scale to stored values, and put NaN where there is no value."""

@@ -71,8 +71,10 @@ class PixelOrder:
 
     def coordinates(self, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
         """Turn pixel numbers into one index array for each of the image's axes."""
-        found = np.unravel_index(numbers, [self.shape[axis] for axis in self.axes])
-        return tuple(found[position] for position in np.argsort(self.axes))
+        found = {}
+        for axis in self.axes[::-1]:  # in arithmetic that serves on any device
+            found[axis], numbers = numbers % self.shape[axis], numbers // self.shape[axis]
+        return tuple(found[axis] for axis in range(len(self.axes)))
 
     def numbers(self, coordinates: tuple[np.ndarray, ...]) -> np.ndarray:
         """The inverse of `coordinates`."""

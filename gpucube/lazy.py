@@ -25,10 +25,10 @@ class LazyView:
     """A transposed, sliced view of a chunked array that reads only when it is converted."""
 
     def __init__(self, source: Any, axes: Any = None, index: list[Any] | None = None) -> None:
-        self._source = source
+        self.source = source
         self._axes = list(range(len(source.shape)) if axes is None else axes)
-        self._index = index or [range(size) for size in source.shape]
-        self.shape = tuple(len(self._index[axis]) for axis in self._axes)
+        self.index = index or [range(size) for size in source.shape]
+        self.shape = tuple(len(self.index[axis]) for axis in self._axes)
         self.dtype, self.ndim = np.dtype(source.dtype), len(self._axes)
 
     @property
@@ -39,33 +39,38 @@ class LazyView:
     @property
     def chunks(self) -> tuple[int, ...]:
         """How many of its places along each axis lie in one chunk."""
-        sizes = getattr(self._source, "chunks", None) or (1,) * len(self._index)
+        sizes = getattr(self.source, "chunks", None) or (1,) * len(self.index)
         return tuple(
-            max(1, min(len(self._index[k]), sizes[k] // abs(self._index[k].step)))
-            for k in self._axes
+            max(1, min(len(self.index[k]), sizes[k] // abs(self.index[k].step))) for k in self._axes
         )
 
     def chunk_starts(self) -> np.ndarray:
         """Along the first axis."""
-        index, sizes = self._index[self._axes[0]], getattr(self._source, "chunks", None)
+        index, sizes = self.index[self._axes[0]], getattr(self.source, "chunks", None)
         size = sizes[self._axes[0]] if sizes else 1
         return np.flatnonzero(np.diff(np.arange(index.start, index.stop, index.step) // size)) + 1
 
     def transpose(self, *order: int) -> "LazyView":
-        return LazyView(self._source, [self._axes[axis] for axis in order], self._index)
+        return LazyView(self.source, [self._axes[axis] for axis in order], self.index)
 
     def __getitem__(self, key: tuple[int | slice, ...]) -> "LazyView":
-        index = list(self._index)
+        index = list(self.index)
         for axis, part in zip(self._axes, key, strict=False):
             index[axis] = index[axis][part]
-        return LazyView(self._source, [a for a in self._axes if isinstance(index[a], range)], index)
+        return LazyView(self.source, [a for a in self._axes if isinstance(index[a], range)], index)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if 0 in self.shape:
             return np.empty(self.shape, dtype or self.dtype)
-        key = tuple(_ascending(part) if isinstance(part, range) else part for part in self._index)
-        values = np.asarray(self._source[key], dtype).transpose(np.argsort(np.argsort(self._axes)))
-        return values[tuple(np.s_[:: np.sign(self._index[axis].step)] for axis in self._axes)]
+        key = tuple(_ascending(part) if isinstance(part, range) else part for part in self.index)
+        values = np.asarray(self.source[key], dtype).transpose(np.argsort(np.argsort(self._axes)))
+        return values[tuple(np.s_[:: np.sign(self.index[axis].step)] for axis in self._axes)]
+
+
+def as_key(part: range | int) -> slice | int:
+    if not isinstance(part, range):
+        return part
+    return slice(part.start, part.stop if part.stop >= 0 else None, part.step) if part else slice(0)
 
 
 def _ascending(part: range) -> slice:

@@ -66,3 +66,12 @@ def test_the_benchmark_of_formats_runs(tmp_path):
     from benchmarks import formats
 
     assert len(list(formats.lines(tmp_path, 20, "", 1))) == len(formats.FORMATS)
+
+
+def test_the_benchmark_of_preprocessing_runs(backend):
+    support.module("pybaselines")
+    from benchmarks import preprocessing
+
+    assert len(list(preprocessing.filters(backend, 2, "", 1))) == len(preprocessing.FILTERS)
+    if not support.is_slow(backend):
+        assert float(preprocessing.frames(backend, 1).split()[-1]) < 1e-4

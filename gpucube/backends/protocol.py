@@ -39,6 +39,7 @@ class Tile(NamedTuple):
     values: Array  # (pixels, bands), as stored
     valid: Array | None  # (pixels,) booleans; None if all are
     start: int  # the first pixel's number in the cube
+    numbers: np.ndarray | None = None  # all their numbers, where a derived table gathers pixels
 
 
 class Memory(NamedTuple):
@@ -149,6 +150,30 @@ class Edges(NamedTuple):
     partners: Array  # int32; -1 if none is known
 
 
+@dataclass(frozen=True)
+class References:
+    """A value becomes `(value - dark) * gain`, with a row of each for its place on the detector.
+
+    An element whose gain is 0 is dead. If another is at the ceiling, the pixel is missing.
+    """
+
+    dark: Array  # (places, bands)
+    gain: Array
+    ceiling: Array  # (bands,)
+    starts: Array  # (places + 1,) int32: each place's rows of `mends`
+    mends: Array  # (rows, 3) int32: a dead band, and the two that it is filled from
+    shares: Array  # (rows,): that of the second
+
+
+@dataclass(frozen=True)
+class Diagonals:
+    """A sparse matrix. Each panel of outputs is a sum of runs of bands, times weights."""
+
+    starts: Array  # (panels + 1,) int32: each panel's terms
+    offsets: Array  # (terms,) int32: the run's first band. It may reach past either end
+    weights: Array  # (terms, PANEL)
+
+
 class Library(Protocol):
     """Another library, to which a backend hands whole fits. Tables hold all the valid pixels."""
 
@@ -236,7 +261,7 @@ class Backend(Protocol):
     def moments_memory(self, n_bands: int, real: np.dtype) -> Memory: ...
 
     def decode(self, tile: Tile, decoding: Decoding, bands: Array, out: Array) -> None:
-        """Write the decoded `bands` (int32) to `out`, and NaN for missing pixels."""
+        """Write the decoded `bands` (int32, ascending) to `out`, and NaN for missing pixels."""
 
     def project(self, tile: Tile, decoding: Decoding, weights: Array, out: Array) -> None:
         """Write `decoded @ weights` (padded) to `out`, and NaN for missing pixels."""
@@ -320,3 +345,27 @@ class Backend(Protocol):
         found goes into `edges` and may lower `bounds`; otherwise the query's floor may rise.
         With `alone`, no query has a say in which of several equal edges another finds.
         """
+
+    # The filters take tables that `decode` has written, and leave missing pixels NaN.
+
+    def calibrate(self, table: Array, references: References, places: Array) -> None:
+        """In place. `places` (int32) has each pixel's row of the references."""
+
+    def weigh(self, table: Array, matrix: Diagonals, out: Array) -> None: ...
+
+    def normalize(self, table: Array, kind: int, weights: Array, anchor: int) -> None:
+        """In place. `weights` (float64) are 0 in bands that read as 0, and `anchor` is another."""
+
+    def despike(self, table: Array, bands: range, threshold: float, out: Array) -> None:
+        """Write a stretch of the bands to the same ones of `out`, as the baselines do too."""
+
+    def arpls(
+        self, table: Array, bands: range, lam: float, max_rounds: int, tol: float, out: Array
+    ) -> None: ...
+
+    def snip(self, table: Array, bands: range, half_window: int, out: Array) -> None: ...
+
+    def rubberband(self, table: Array, bands: range, positions: Array, out: Array) -> None:
+        """`positions` (float64) rise along the bands."""
+
+    def baseline_memory(self, n_bands: int) -> Memory: ...

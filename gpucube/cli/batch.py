@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from gpucube import io
@@ -19,7 +20,7 @@ from gpucube.backends.threads import thread_count
 from gpucube.cli import classes
 from gpucube.cli.job import NODATA, check_folder
 from gpucube.cli.messages import complain, explained, warn
-from gpucube.cli.options import Reading
+from gpucube.cli.options import Shared
 from gpucube.cube import Cube, identities
 from gpucube.engine.budget import parse_size
 from gpucube.engine.progress import progress, report
@@ -43,26 +44,28 @@ class _Item(NamedTuple):
 
 
 class Batch:
-    def __init__(
-        self, model: Path, method: str | None, computing: Any, reading: Reading, overwrite: bool
-    ) -> None:
-        backend, memory_limit, n_jobs = computing
-        check_name(backend)  # now, and not once for each cube
-        parse_size(memory_limit)
-        thread_count(n_jobs)
-        self._chain = Chain(loaded := load(model), method, *computing)
+    def __init__(self, model: Path, method: str | None, shared: Shared) -> None:
+        check_name(shared.backend)  # now, and not once for each cube
+        parse_size(shared.memory_limit)
+        thread_count(shared.jobs)
+        saved, reading = steps_of(load(model)), shared.reading
+        steps = make_pipeline(*_with_steps(saved, shared.transformers()))
+        self._chain = Chain(steps, method, shared.backend, shared.memory_limit, shared.jobs)
         try:
-            for step in steps_of(loaded):
+            for step in saved:
                 check_is_fitted(step)
         except NotFittedError:
             raise InputError(f"{model} was saved before it was fitted: fit it first.") from None
-        nodata = getattr(loaded, NODATA, None) if reading.nodata is None else reading.nodata
+        nodata = getattr(saved[0], NODATA, None) if reading.nodata is None else reading.nodata
         self._reading = reading = reading._replace(nodata=nodata)
         with model.open("rb") as file:
             self._recipe = hashlib.file_digest(file, "sha256")
         options = *reading._replace(scheduler=None)[:-1], *filter(None, [reading.shape])
         self._recipe.update(repr((self._chain.method, *options)).encode())
-        self._overwrite, self._stopped = overwrite, Event()
+        self._files = shared.steps.files
+        if shared.steps.given:
+            self._recipe.update(repr((shared.steps.given, _states(self._files))).encode())
+        self._overwrite, self._stopped = shared.overwrite, Event()
         self._claimed: dict[Path, str] = {}
         self._inputs: set[tuple[int, int]] = set()
 
@@ -72,7 +75,7 @@ class Batch:
         counts = dict.fromkeys(("Done", "Skipped", "Failed"), 0)
         results = [out / f"{name}{suffix}" for name in _names(paths)]
         start, jobs = time.perf_counter(), list(zip(paths, results, strict=True))
-        self._inputs = identities([file for path in paths for file in _files_of(path)])
+        self._inputs = identities([*self._files, *(f for path in paths for f in _files_of(path))])
         report("Cubes", 0, len(jobs))
         with ThreadPoolExecutor(1) as reader:
             try:
@@ -121,8 +124,7 @@ class Batch:
     def _origin(self, cube: Cube) -> str:
         """Two digests: of which cube it is, and of all else that decides its result."""
         files, recipe = sorted({file.resolve() for file in cube.paths}), self._recipe.copy()
-        states = (part.stat() for file in files for part in sorted(files_in(file)))
-        recipe.update(repr([(state.st_size, state.st_mtime_ns) for state in states]).encode())
+        recipe.update(repr(_states(files)).encode())
         place = hashlib.sha256(b"\0".join(map(os.fsencode, files)))
         return f"{place.hexdigest()[:16]} {recipe.hexdigest()[:16]}"
 
@@ -143,12 +145,25 @@ class Batch:
             if self._chain.method == "predict":
                 step, entries = classes.as_classes(step, self._chain.last)
             result = work.result._replace(
-                out=item.result, entries=entries | {output.ORIGIN: item.origin}
+                out=item.result,
+                entries=(work.result.entries or {}) | entries | {output.ORIGIN: item.origin},
             )
             (written,) = deliver(work.pixels, step, result, overwrite=item.overwrite)
         if _is_empty(Cube(written, nodata=entries.get("data ignore value"))):
             warn(f"{item.path}: no pixel is valid, so its result is empty: look for an empty band.")
         return "Done"
+
+
+def _with_steps(saved: list[Any], given: list[Any]) -> list[Any]:
+    """A step replaces the model's own of its kind, as new references do; or else goes first."""
+    kinds = {type(step): step for step in given}
+    steps = [kinds.pop(type(step), step) for step in saved]
+    return [*kinds.values(), *steps]
+
+
+def _states(files: list[Path]) -> list[tuple[int, int]]:
+    states = (part.stat() for file in files for part in sorted(files_in(file)))
+    return [(state.st_size, state.st_mtime_ns) for state in states]
 
 
 def _names(paths: list[Path]) -> list[Path]:

@@ -218,7 +218,7 @@ def mcr(
         "seed": seed,
     }
     cubes = [shared.reading.open(path) for path in paths]
-    _run(cubes, settings, [mcr.stage(cubes)], out, shared)
+    _run(cubes, settings, [mcr.stage(len(cubes))], out, shared)
 
 
 @app.command()
@@ -235,8 +235,7 @@ def apply(
     """Apply a saved model to any number of cubes. A rerun skips those that are finished."""
     from gpucube.cli import batch, display
 
-    computing = shared.backend, shared.memory_limit, shared.jobs
-    work = batch.Batch(model, method, computing, shared.reading, shared.overwrite)
+    work = batch.Batch(model, method, shared)
     with connected(shared.scheduler), display.progress_bars(shared.progress):
         facts = work.run(paths, out, SUFFIXES[shared.format])
     display.table(facts)
@@ -302,5 +301,5 @@ def _run(cubes: "list[Cube]", settings: Any, stages: Any, out: Path, shared: Sha
     from gpucube.cli import display, job
 
     with connected(shared.scheduler), display.progress_bars(shared.progress):
-        done = job.run(cubes, settings | shared.settings, stages, out, shared.overwrite)
+        done = job.run(cubes, settings, stages, out, shared)
     display.outcome(done.facts, sum(done.seconds.values()), out)

@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gpucube import HDBSCAN, MCRALS, NNLS, PCA, BackendError, Cube, KMeans, __version__
+from gpucube import (
+    HDBSCAN,
+    MCRALS,
+    NNLS,
+    PCA,
+    BackendError,
+    Cube,
+    KMeans,
+    __version__,
+    preprocessing,
+)
 from gpucube.backends import select, to_host
 from gpucube.backends.protocol import padded
 from gpucube.backends.threads import thread_count
@@ -13,7 +23,7 @@ from gpucube.cli.display import table
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import uploaded
-from gpucube.synthetic import scene
+from gpucube.synthetic import Scene, scene
 
 _HANDED_TO_CUML = ["moments", "assign", "spanning tree"]
 _TOLERANCE = 1e-3  # of the largest value: far above rounding, far below a fault
@@ -61,6 +71,8 @@ def _checks() -> dict[str, Callable[[str], np.ndarray]]:
     cube = Cube(stored, nodata=-9999, band_axis=0, scale=1e-4)
     points, many = truth.cube.reshape(-1, 70)[:, ::10].copy(), truth.cube[::3, 5]
 
+    spiked = truth.cube[:3].copy()
+    spiked[:, ::4, 30] += 9
     few_kinds = np.repeat(truth.endmembers, [9, 20, 12, 30], axis=0)
 
     def operation(compute: Callable[[Spectra], Any], data: Any = cube) -> Callable[[str], Any]:
@@ -108,5 +120,20 @@ def _checks() -> dict[str, Callable[[str], np.ndarray]]:
         "residual sums": operation(lambda p: MCRALS(init=many[::4], tol=1).fit(p).components_),
         "spanning tree": operation(lambda p: HDBSCAN(8).fit(p).spanning_tree_weight_, points[::9]),
         "many neighbours": operation(lambda p: HDBSCAN(40).fit(p).outlier_scores_, points[::9]),
+        **{name: operation(step.transform, spiked) for name, step in _filters(truth).items()},
         "label sums": operation(lambda p: HDBSCAN(8).fit(p).cluster_centers_, few_kinds),
+    }
+
+
+def _filters(truth: Scene) -> dict[str, Any]:
+    white = 1 + truth.cube[0]
+    white[3, 9] = 0
+    return {
+        "calibrate": preprocessing.Reflectance(white, 0.01, absorbance=True),
+        "weigh": preprocessing.SavitzkyGolay(deriv=1),
+        "normalize": preprocessing.Normalize("snv"),
+        "despike": preprocessing.Despike(),
+        "arpls": preprocessing.Baseline(lam=100, max_rounds=3, tol=0),
+        "snip": preprocessing.Baseline("snip"),
+        "rubberband": preprocessing.Baseline("rubberband"),
     }

@@ -13,16 +13,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.pipeline import make_pipeline
 
 from gpucube import __version__
 from gpucube.cli import report
-from gpucube.cli.options import SUFFIXES
+from gpucube.cli.options import SUFFIXES, Shared
+from gpucube.cli.steps import applied
 from gpucube.cube import Cube, identities
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import OutputExistsError
 from gpucube.io import output
 from gpucube.notebook import spans
+from gpucube.pipelines.models import save
 
 MODEL = "model.npz"
 NODATA = "_nodata_option"  # the attribute in which a saved model keeps --nodata, for `apply`
@@ -32,13 +35,19 @@ NODATA = "_nodata_option"  # the attribute in which a saved model keeps --nodata
 class Job:
     """What the stages of a command find, and the hidden folder that they write to."""
 
-    cube: Cube
+    raw: list[Cube]
+    steps: list[Any]  # of preprocessing
     settings: dict[str, Any]
     folder: Path
+    cubes: list[Cube] = field(default_factory=list)  # preprocessed
     summary: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)  # for the terminal and the report
     sections: list[report.Section] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def cube(self) -> Cube:
+        return self.cubes[0]
 
     @property
     def computing(self) -> tuple[Any, ...]:
@@ -54,9 +63,10 @@ class Job:
         self.seconds[part] = round(time.perf_counter() - start, 4)
 
     def save(self, model: Any, name: str = MODEL) -> None:
+        steps = [*self.steps, model]
         if (nodata := self.settings["nodata"]) is not None:
-            setattr(model, NODATA, nodata)
-        model.save(self.folder / name)
+            setattr(steps[0], NODATA, nodata)
+        save(make_pipeline(*steps) if self.steps else model, self.folder / name)
 
     def left_out(self, model: Any, **more: int) -> None:
         """Record what the first stage left out."""
@@ -68,7 +78,8 @@ class Job:
 
     def suspect_fill(self, places: Iterable[Any], good_bands: np.ndarray, what: str) -> None:
         """Point out a pixel that holds one value in every band: likely a fill, not a material."""
-        cube, self.summary["suspected_nodata"] = Cube(self.cube, scale=1, offset=0), None
+        cube, self.summary["suspected_nodata"] = Cube(self.raw[0], scale=1, offset=0), None
+        good_bands = self.steps[0].good_bands_ if self.steps else good_bands
         for place in places:
             stored = np.asarray(cube[tuple(place)], np.float64)[good_bands]
             if len(stored) > 2 and (stored == stored[0]).all():
@@ -96,23 +107,26 @@ class Stage(NamedTuple):
     files: tuple[str, ...]  # an image's name has no extension, since --format gives that
     run: Callable[[Job, Spectra], None]
     inputs: tuple[Path, ...] = ()  # besides the cubes
+    preprocess: Callable[[Job], list[Cube]] = lambda job: applied(job.steps, job.raw)
 
 
 def run(
-    cubes: list[Cube], settings: dict[str, Any], stages: Sequence[Stage], out: Path, overwrite: bool
+    cubes: list[Cube], settings: dict[str, Any], stages: Sequence[Stage], out: Path, shared: Shared
 ) -> Job:
     """Write everything into a hidden folder, and move it into place only once it is complete."""
     check_folder(out)
+    settings, steps = settings | shared.settings, shared.transformers()
     # The summary goes last, and so marks a whole result.
     names = [_with_suffix(name, settings) for stage in stages for name in stage.files]
     names += ["report.html", "summary.json"]
     inputs = [*(p for cube in cubes for p in cube.paths), *(p for s in stages for p in s.inputs)]
+    inputs += shared.steps.files
     for name in names:
-        output.check_free(_files(out, [name]), identities(inputs), overwrite)
+        output.check_free(_files(out, [name]), identities(inputs), shared.overwrite)
         output.check_writable(out / name, cubes[0])
     with output.draft_in(out) as folder:
         folder.mkdir()
-        job = Job(cubes[0], settings, folder)
+        job = Job(cubes, steps, settings, folder)
         _work(job, stages)
         output.publish(_files(job.folder, names), _files(out, names))
     return job
@@ -133,10 +147,12 @@ def _files(folder: Path, names: list[str]) -> list[Path]:
 
 
 def _work(job: Job, stages: Sequence[Stage]) -> None:
+    job.cubes = stages[0].preprocess(job)
     cube, settings = job.cube, job.settings
     with open_spectra(cube, *job.computing) as pixels:
         backend = pixels.backend_name
-        job.facts |= {"Cube": " x ".join(map(str, cube.shape)), "Backend": backend}
+        job.facts |= {"Cube": " x ".join(map(str, job.raw[0].shape)), "Backend": backend}
+        _describe_steps(job)
         for stage in stages:
             stage.run(job, pixels)
     with job.timed("report"):
@@ -146,7 +162,7 @@ def _work(job: Job, stages: Sequence[Stage]) -> None:
     packages += {"numpy": [], "cupy": ["cupy"], "cuml": ["cupy", "cuml"]}[backend]
     versions = {name: import_module(name).__version__ for name in packages}
     summary = {
-        "settings": settings | {"nodata": finite(cube.nodata)},
+        "settings": settings | {"nodata": finite(job.raw[0].nodata)},
         "versions": {"gpucube": __version__, "python": platform.python_version(), **versions},
         "backend": backend,
         "shape": cube.shape,
@@ -154,6 +170,18 @@ def _work(job: Job, stages: Sequence[Stage]) -> None:
         "timings_seconds": job.seconds,
     }
     (job.folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+
+def _describe_steps(job: Job) -> None:
+    if job.steps:
+        names = ", ".join(type(step).__name__ for step in job.steps)
+        job.facts["Preprocessing"] = f"{names}, to {job.cube.n_bands} bands"
+    for dead in (step.dead_ for step in job.steps if hasattr(step, "dead_")):
+        job.facts["Dead elements"] = f"{dead.sum():,} of the references' {dead.size:,}"
+        job.summary["dead_elements"] = {
+            "count": int(dead.sum()),
+            "first": np.argwhere(dead)[:100].tolist(),
+        }
 
 
 def finite(number: float | None) -> float | None:

@@ -1,6 +1,7 @@
 """Unmixing with a library's spectra."""
 
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from gpucube.cli import figures
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
+from gpucube.cli.steps import applied
 from gpucube.cli.unmixing import abundance_sections
 from gpucube.cube import Cube
 from gpucube.engine.opening import open_spectra
@@ -16,8 +18,10 @@ from gpucube.engine.results import Result, deliver
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Projection
 from gpucube.errors import FormatError
+from gpucube.metadata.resampling import span_of
 from gpucube.notebook import spans
-from gpucube.unmixing.library import Endmembers, Library, sample_of, span_of
+from gpucube.preprocessing import Baseline, Normalize, SavitzkyGolay
+from gpucube.unmixing.library import Endmembers, Library, sample_of
 from gpucube.unmixing.nnls import NNLS
 
 _ABUNDANCES, _RESIDUAL, _SUMS = "abundances", "residual", "abundances_by_name"
@@ -32,12 +36,30 @@ def stage(path: Path, variable: str | None, band_axis: int | None) -> Stage:
         raise FormatError(message.replace("band_axis=", "--library-band-axis ")) from None
     is_summed = len(set(library.names)) < len(library.names)
     images = (_ABUNDANCES, _RESIDUAL, *[_SUMS] * is_summed)
-    return Stage((*images, _SPECTRA, MODEL), partial(_unmix, library), library.table.paths)
+    matched: list[Endmembers] = []
+    unmix, match = partial(_unmix, library, matched), partial(_match, library, matched)
+    return Stage((*images, _SPECTRA, MODEL), unmix, library.table.paths, match)
 
 
-def _unmix(library: Library, job: Job, pixels: Spectra) -> None:
-    with job.timed("library"):
-        found = library.match(pixels, library_scale=job.settings["library_scale"])
+def _match(library: Library, matched: list[Endmembers], job: Job) -> list[Cube]:
+    """Steps that change a spectrum's shape apply to the library too, over the same bands."""
+    shaping = [step for step in job.steps if isinstance(step, Baseline | SavitzkyGolay | Normalize)]
+    (cube,) = applied([step for step in job.steps if step not in shaping], job.raw)
+    scale = job.settings["library_scale"]
+    if scale is None and any(isinstance(step, Normalize) for step in shaping):
+        scale = 1
+    with job.timed("library"), open_spectra(cube, *job.computing) as pixels:
+        found = library.match(pixels, library_scale=scale)
+    spectra = found.spectra
+    if shaping:
+        (cube,) = applied(shaping, [Cube(cube, good_bands=~np.isnan(spectra).any(axis=0))])
+        spectra = reduce(lambda values, step: step.transform(values), shaping, spectra)
+    matched.append(replace(found, spectra=spectra))
+    return [cube]
+
+
+def _unmix(library: Library, matched: list[Endmembers], job: Job, pixels: Spectra) -> None:
+    (found,) = matched
     with job.timed("abundances"):
         model = NNLS(found.spectra, names=found.names, sum_to_one=job.settings["sum_to_one"])
         outs: Any = {"out": job.path(_ABUNDANCES), "residual_out": job.path(_RESIDUAL)}

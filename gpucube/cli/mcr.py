@@ -21,10 +21,10 @@ _SPECTRA = "spectra.csv"
 _MOST_CUBES_SHOWN = 12
 
 
-def stage(cubes: list[Cube]) -> Stage:
-    endings = [f"_{k + 1}" for k in range(len(cubes))] if len(cubes) > 1 else [""]
+def stage(n_cubes: int) -> Stage:
+    endings = [f"_{k + 1}" for k in range(n_cubes)] if n_cubes > 1 else [""]
     names = [f"concentrations{ending}" for ending in endings]
-    return Stage((*names, _SPECTRA, MODEL), partial(_resolve, cubes[1:], names))
+    return Stage((*names, _SPECTRA, MODEL), partial(_resolve, names))
 
 
 def _model(settings: dict[str, Any]) -> MCRALS:
@@ -53,8 +53,8 @@ def _model(settings: dict[str, Any]) -> MCRALS:
     )
 
 
-def _resolve(others: list[Cube], names: list[str], job: Job, pixels: Spectra) -> None:
-    model = _model(job.settings)
+def _resolve(names: list[str], job: Job, pixels: Spectra) -> None:
+    model, others = _model(job.settings), job.cubes[1:]
     with (
         job.timed("resolution"),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),

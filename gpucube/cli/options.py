@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 import gpucube
+from gpucube.cli.steps import Steps
 from gpucube.errors import cause_of
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ class Reading(NamedTuple):
 class Shared:
     """The options of every command that computes."""
 
+    steps: Steps = field(default_factory=Steps)
     format: Format = "envi"
     backend: Backend = "auto"
     memory_limit: MemoryLimit = None
@@ -118,18 +120,24 @@ class Shared:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("overwrite", "progress")}
+        own = {k: v for k, v in vars(self).items() if k not in ("steps", "overwrite", "progress")}
+        return own | {"preprocessing": self.steps.given}
+
+    def transformers(self) -> list[Any]:
+        computing = {"backend": self.backend, "memory_limit": self.memory_limit}
+        return self.steps.transformers(**computing, n_jobs=self.jobs)
 
 
 def with_shared(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `Shared` in the place of a command's first parameter."""
-    own, fields = (list(signature(of).parameters.values()) for of in (command, Shared))
+    """Show Typer the fields of `Shared` and `Steps` in the place of a command's first parameter."""
+    own, fields, steps = (list(signature(f).parameters.values()) for f in (command, Shared, Steps))
 
     @wraps(command)
     def run(**given: Any) -> None:
-        command(Shared(**{field.name: given.pop(field.name) for field in fields}), **given)
+        chosen, others = ({p.name: given.pop(p.name) for p in part} for part in (steps, fields[1:]))
+        command(Shared(Steps(**chosen), **others), **given)
 
-    vars(run)["__signature__"] = Signature(parameters := [*own[1:], *fields])
+    vars(run)["__signature__"] = Signature(parameters := [*own[1:], *fields[1:], *steps])
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 

@@ -101,6 +101,8 @@ class KMeans(ClusterMixin, Transformer):
             cube = pixels.cube
             check_count(cube.n_pixels, self.n_clusters)
             weights, weight_unit = _weights(sample_weight, cube)
+            if pixels.stages and not pixels.backend.library:
+                pixels.keep()  # or the starts would compute them too
             good = choose_bands(pixels, cube.good_bands)
             space = Space.of(pixels, good, self.metric == "cosine")
             job, library = (pixels, space, weights), pixels.backend.library

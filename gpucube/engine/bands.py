@@ -40,7 +40,9 @@ def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
     """
     if (key := ("probe", bands.tobytes())) not in pixels.shared:
         if 4 * _FIRST_LOOK * math.prod(pixels.cube.chunk_shape) > pixels.count > _SECOND_LOOK:
-            pixels.expect_passes()  # a look at a few pixels decompresses much of the cube
+            pixels.expect_passes(
+                are_few=True
+            )  # a look at a few pixels decompresses much of the cube
         found = zeros = np.empty((0, pixels.width))
         with closing(_looks(pixels, bands)) as looks:
             for numbers in looks:

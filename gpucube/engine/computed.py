@@ -10,10 +10,12 @@ from gpucube.cube import Cube
 class Computed(Cube):
     """It has the source's place on the map and in memory, and no values of its own."""
 
-    def __init__(self, source: Cube, width: int, dtype: np.dtype) -> None:
+    def __init__(
+        self, source: Cube, width: int, dtype: np.dtype, bands: Cube | None = None
+    ) -> None:
         shape = (*source.shape[:-1], width)
         blank = np.broadcast_to(np.full((), np.nan, dtype), shape)
-        super().__init__(source.with_bands(blank))
+        super().__init__(source.with_bands(blank, bands))
         self._source, vars(self)["order"] = source, source.order
 
     @property

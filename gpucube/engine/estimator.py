@@ -19,7 +19,7 @@ from gpucube.engine import saving
 from gpucube.engine.bands import axis_problem, columns_problem
 from gpucube.engine.moments import Moments
 from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
-from gpucube.engine.results import check_destinations
+from gpucube.engine.results import check_destinations, entries_of
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 
@@ -96,12 +96,10 @@ class Estimator(BaseEstimator):
 
     def _axis(self) -> dict[str, Any]:
         """The ENVI entries that describe the fitted bands."""
-        entries: dict[str, Any] = {"bbl": self.good_bands_.astype(int).tolist()}
-        if self.wavelengths_ is not None:
-            entries["wavelength"] = self.wavelengths_.tolist()
-        if self.wavelength_units_:
-            entries["wavelength units"] = self.wavelength_units_
-        return entries
+        bands = Cube(
+            np.empty((0, self.n_features_in_)), self.wavelengths_, good_bands=self.good_bands_
+        )
+        return entries_of(Cube(bands, wavelength_units=self.wavelength_units_))
 
     def _check_fitted_on(self, cube: Cube) -> None:
         check_is_fitted(self, "good_bands_")
@@ -153,7 +151,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             return self.fit(cubes, **options).transform(cubes, out=out, overwrite=overwrite)
         with self._open(X) as pixels:
             check_destinations([pixels.cube], [out], overwrite)
-            pixels.expect_passes()
+            pixels.expect_passes(are_few=True)
             return self.fit(pixels, **options)._transform(pixels, out, overwrite)
 
     @for_each_cube

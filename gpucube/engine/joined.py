@@ -18,19 +18,19 @@ class Joined(Cube):
 
     def __init__(self, members: list[Cube], shelf: Shelf | None = None) -> None:
         first, real = members[0], np.result_type(np.float32, *(m.tile_dtype for m in members))
-        self._is_alike = all(_stores_alike(member, first) for member in members)
-        self._members = [member.in_row_order() for member in members]
+        self.is_alike = all(_stores_alike(member, first) for member in members)
+        self.members = [member.in_row_order() for member in members]
         if shelf:
-            self._members = [member.shelved(shelf) for member in self._members]
+            self.members = [member.shelved(shelf) for member in self.members]
         self._starts = np.cumsum([0, *(member.n_pixels for member in members)])
         shape, lead = (int(self._starts[-1]), first.n_bands), with_axis(members)
         meaning: Any = {"nodata": first.nodata, "scale": first.scale, "offset": first.offset}
         super().__init__(
-            self._values(shape, first.tile_dtype if self._is_alike else real),
+            self._values(shape, first.tile_dtype if self.is_alike else real),
             lead.wavelengths,
             good_bands=np.all([member.good_bands for member in members], axis=0),
             wavelength_units=lead.wavelength_units,
-            **(meaning if self._is_alike else {}),
+            **(meaning if self.is_alike else {}),
         )
         self.kind = max(members, key=lambda member: member.device_array is not None).kind
         self.part_shapes = [member.shape[:-1] for member in members]
@@ -39,16 +39,16 @@ class Joined(Cube):
 
     def _values(self, shape: tuple[int, int], dtype: np.dtype) -> Any:
         """With Dask, a real table. Otherwise `read` goes to the cubes, and this is a blank."""
-        if all(member.blocks is None for member in self._members):
+        if all(member.blocks is None for member in self.members):
             return np.broadcast_to(np.zeros((), dtype), shape)
         import dask.array
 
         tables = []
-        for member in self._members:
+        for member in self.members:
             blocks = dask.array.asarray(_stored(member))
-            if not self._is_alike or np.ma.isMaskedArray(blocks._meta):
+            if not self.is_alike or np.ma.isMaskedArray(blocks._meta):
                 meaning = Cube(np.empty((0, shape[1]), member.dtype), nodata=member.nodata)
-                if not self._is_alike:
+                if not self.is_alike:
                     meaning = Cube(meaning, scale=member.scale, offset=member.offset)
                 blocks = blocks.map_blocks(_converted, meaning, dtype, meta=np.empty(0, dtype))
             tables.append(blocks.astype(dtype).reshape(-1, shape[1]))
@@ -56,46 +56,44 @@ class Joined(Cube):
 
     @property
     def device_array(self) -> Any:
-        return next((m.device_array for m in self._members if m.device_array is not None), None)
+        return next((m.device_array for m in self.members if m.device_array is not None), None)
 
     @property
     def copies_on_read(self) -> bool:
-        return not self._is_alike or any(member.copies_on_read for member in self._members)
+        return not self.is_alike or any(member.copies_on_read for member in self.members)
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:
-        return (max(math.prod(member.chunk_shape) for member in self._members),)
+        return (max(math.prod(member.chunk_shape) for member in self.members),)
 
     @property
     def slab_bytes(self) -> int:
-        return max(member.slab_bytes for member in self._members)
+        return max(member.slab_bytes for member in self.members)
 
     def shelved(self, shelf: Shelf) -> "Joined":
-        return Joined(self._members, shelf)
+        return Joined(self.members, shelf)
 
-    def read(self, numbers: range | np.ndarray) -> tuple[list[Any], list[Any] | None]:
-        parts = [
-            part if self._is_alike else member.physical(to_host(part), self.dtype)
-            for member, own in self._shares(numbers)
-            for part in member.read(own)[0]
+    def read(self, numbers: range | np.ndarray) -> list[Any]:
+        return [
+            part if self.is_alike else self.members[k].physical(to_host(part), self.dtype)
+            for k, own in self.shares(numbers)
+            for part in self.members[k].read(own)
         ]
-        rows = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
-        return parts, None if self.valid is None else [self.valid[rows, None]]
 
-    def _shares(self, numbers: range | np.ndarray) -> list[tuple[Cube, Any]]:
-        """Each stretch of the numbers that lies in one cube, counted within that."""
+    def shares(self, numbers: range | np.ndarray) -> list[tuple[int, Any]]:
+        """Each stretch of the numbers that lies in one cube: which, and counted within that."""
         starts = self._starts
         if isinstance(numbers, range):
             first, last = np.searchsorted(starts, [numbers[0], numbers[-1]], "right") - 1
             edges = np.clip(starts[first : last + 2], numbers.start, numbers.stop)
             return [
-                (self._members[k], range(start - starts[k], stop - starts[k]))
+                (k, range(start - starts[k], stop - starts[k]))
                 for k, start, stop in zip(range(first, last + 1), edges, edges[1:], strict=False)
             ]
         owners = np.searchsorted(starts, numbers, "right") - 1
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))
         stretches = zip(owners[firsts], np.split(numbers, firsts[1:]), strict=True)
-        return [(self._members[k], own - starts[k]) for k, own in stretches]
+        return [(k, own - starts[k]) for k, own in stretches]
 
 
 def with_axis(cubes: list[Cube]) -> Cube:

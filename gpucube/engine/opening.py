@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from gpucube import backends, io
@@ -11,6 +12,7 @@ from gpucube.backends.threads import single_threaded_blas, thread_count
 from gpucube.cube import Cube
 from gpucube.engine.bands import axis_problem, columns_problem, empty_bands
 from gpucube.engine.budget import Budget, parse_size
+from gpucube.engine.deferred import computed
 from gpucube.engine.joined import Joined, with_axis
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
@@ -108,6 +110,8 @@ def open_spectra(
 
 
 def spectra_of(cube: Cube, backend: Backend, budget: Budget) -> Spectra:
+    if pixels := computed(cube, partial(spectra_of, backend=backend, budget=budget)):
+        return pixels
     if cube.slab_bytes:
         shelf = Shelf(0)
         shelf.most_bytes = budget.reserve(shelf, cube.slab_bytes, SLABS_AT_ONCE, share=_SLABS_SHARE)

@@ -59,7 +59,7 @@ class Pixels(ABC):
     def tile(self, numbers: Numbers, as_table: bool = True) -> Tile:
         if not self._kept or _last(numbers) >= len(self._kept.values):
             return self._read(numbers, as_table)
-        values, valid, _ = self._kept
+        values, valid, *_ = self._kept
         rows = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
         return Tile(values[rows], None if valid is None else valid[rows], int(numbers[0]))
 

@@ -33,6 +33,23 @@ class Result(NamedTuple):
         names = [self.names] if isinstance(self.names, str) else list(self.names)
         return {"band names": names, **(self.entries or {})}
 
+    @property
+    def described(self) -> Cube | None:
+        """A cube of no pixels with its bands, if they are a spectrum's."""
+        if "bbl" not in (entries := self.bands):
+            return None
+        about: Any = {name: entries.get(key) for name, key in _ENTRIES.items()}
+        return Cube(np.empty((0, len(entries["bbl"]))), good_bands=entries["bbl"], **about)
+
+
+_ENTRIES = {"wavelengths": "wavelength", "wavelength_units": "wavelength units", "fwhm": "fwhm"}
+
+
+def entries_of(bands: Cube) -> dict[str, Any]:
+    """The ENVI entries that describe a cube's bands."""
+    known = {key: np.asarray(getattr(bands, name)).tolist() for name, key in _ENTRIES.items()}
+    return {"bbl": bands.good_bands.astype(int).tolist()} | {k: v for k, v in known.items() if v}
+
 
 @dataclass(frozen=True)
 class Pending:

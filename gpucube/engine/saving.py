@@ -101,6 +101,8 @@ def _encoded(value: Any, place: str, arrays: dict[str, np.ndarray]) -> Any:
 
     if value is None or isinstance(value, str) or type(value) in (bool, int):
         return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if type(value) is float:
         return value if math.isfinite(value) else {"float": str(value)}
     if isinstance(value, Pipeline):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -37,8 +38,7 @@ class Spectra(Pixels):
         self.shared: dict[Any, Any] = {}  # what one method found and the next can use
 
     def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
-        parts, flags = self.cube.read(numbers)
-        valid = None if flags is None else self.backend.load(flags, np.dtype(bool)).reshape(-1)
+        parts, valid = self.cube.read(numbers), self._flags_of(numbers)
         values = None
         if not (as_table or self.cube.copies_on_read) and isinstance(numbers, range):
             values = self.backend.in_place(self._arranged, numbers, self.dtype)
@@ -49,7 +49,7 @@ class Spectra(Pixels):
     def _arranged(self) -> Any:
         return self.cube.order.arrange(self.cube.stored())
 
-    def expect_passes(self) -> None:
+    def expect_passes(self, are_few: bool = False) -> None:
         """Say that several passes follow, so that pixels are uploaded or decompressed once."""
         if (self._travels or self.cube.slab_bytes) and self._kept is None:
             label = "Uploading" if self._travels else "Loading"
@@ -57,7 +57,7 @@ class Spectra(Pixels):
 
     def keep(self) -> None:
         """Say that many passes follow, so that even rearranging the pixels each time would tell."""
-        parts, _ = self.cube.read(range(self.count)) if not self.cube.copies_on_read else ([], None)
+        parts = [] if self.cube.copies_on_read else self.cube.read(range(self.count))
         if self._kept is None and (self._travels or not is_table(parts, self.dtype)):
             self._keep("Loading", self.plan(Memory()), self.cube.valid is not None)
 
@@ -81,9 +81,21 @@ class Spectra(Pixels):
         """Some of the pixels, as a table of their own. What fits stays resident."""
         return _Subset(self, numbers)
 
-    def through(self, step: Mapping) -> "Spectra":
-        """A mapping's result as a cube for another method. Each pass computes it afresh."""
-        return _Derived(self, step)
+    def through(self, step: Mapping, bands: Cube | None = None) -> "Spectra":
+        """A mapping's result as a cube for another method. Each pass computes it afresh.
+
+        `bands` describes the result's. If it is a cube that is computed so, it is that cube.
+        """
+        return _Derived(self, step, bands)
+
+    @property
+    def stages(self) -> list[tuple[Mapping, np.dtype]]:
+        """The steps that lead here from a stored cube, each with the dtype that it computes in."""
+        return []
+
+    def _flags_of(self, numbers: Numbers) -> Array | None:
+        flags = self.cube.flags(numbers)
+        return None if flags is None else self.backend.load(flags, np.dtype(bool)).reshape(-1)
 
     def derive(self, step: Mapping) -> "Spectra":
         """The same, but what fits stays resident."""
@@ -112,8 +124,13 @@ class Spectra(Pixels):
 
 
 class _Derived(Spectra):
-    def __init__(self, source: Pixels, step: Mapping) -> None:
-        cube = Computed(source.cube, step.width, source.real)
+    def __init__(self, source: Spectra, step: Mapping, bands: Cube | None = None) -> None:
+        is_itself = bands is not None and bands.computation
+        cube = (
+            bands
+            if bands is not None and is_itself
+            else Computed(source.cube, step.width, source.real, bands)
+        )
         Pixels.__init__(self, cube, source.backend, source.budget, step.width, source.real)
         self._source, self._step = source, source._ready(step)
         self.shared, self._most_pixels = {}, min(source._most_pixels, step.most_pixels)
@@ -125,10 +142,24 @@ class _Derived(Spectra):
         out = self.backend.xp.empty((len(numbers), self.width), self.dtype)
         for part in runs(len(numbers), self._piece):
             rows = slice(part.start, part.stop)
-            self._step(
-                self.backend, self._source.tile(numbers[rows], self._step.needs_table), out[rows]
-            )
-        return Tile(out, None, int(numbers[0]))
+            tile = self._source.tile(own := numbers[rows], self._step.needs_table)
+            tile = tile if isinstance(own, range) else tile._replace(numbers=own)
+            self._step(self.backend, tile, out[rows])
+        return Tile(out, self._flags_of(numbers), int(numbers[0]))
+
+    @property
+    def stages(self) -> list[tuple[Mapping, np.dtype]]:
+        return [*self._source.stages, (self._step, self.dtype)]
+
+    def expect_passes(self, are_few: bool = False) -> None:
+        if not are_few and any(step.is_costly for step, _ in self.stages):
+            self.keep()
+        else:
+            self._source.expect_passes(are_few)
+
+    def keep(self) -> None:
+        if self._kept is None:
+            self._keep(self._step.label, self.plan(Memory()), self.cube.valid is not None)
 
 
 class _Subset(Spectra):
@@ -149,8 +180,21 @@ class _Widened(Spectra):
         self._source, self.reading = source, source.reading.plus(Memory(8 * self.width))
 
     def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
-        values, valid, start = self._source.tile(numbers)
+        values, valid, start, _ = self._source.tile(numbers)
         return Tile(values.astype(np.float64), valid, start)
+
+    @property
+    def stages(self) -> list[tuple[Mapping, np.dtype]]:
+        return [*self._source.stages, (_Copy(self.width), self.dtype)]
+
+
+@dataclass(frozen=True)
+class _Copy(Mapping):
+    needs_table = True
+    width: int
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[...] = tile.values
 
 
 class _Masked(Spectra):
@@ -160,9 +204,9 @@ class _Masked(Spectra):
         self.reading = source.reading.plus(flags.reading)
 
     def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
-        values, valid, start = self._source.tile(numbers, as_table)
+        values, valid, start, _ = self._source.tile(numbers, as_table)
         unflagged = self._flags.tile(numbers).values[:, 0] == 0
         return Tile(values, unflagged if valid is None else unflagged & valid, start)
 
-    def expect_passes(self) -> None:
-        self._source.expect_passes()
+    def expect_passes(self, are_few: bool = False) -> None:
+        self._source.expect_passes(are_few)

@@ -41,6 +41,7 @@ class Reduction(Step, ABC):
 
 class Mapping(Step, ABC):
     width: int  # of the output
+    is_costly: ClassVar[bool] = False  # its result is worth keeping for a few passes
     dtype: ClassVar[np.dtype | None] = None  # None: the one that the backend computes in
 
     def out_dtype(self, real: np.dtype) -> np.dtype:

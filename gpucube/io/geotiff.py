@@ -195,7 +195,7 @@ def _describe(file: Any, entries: dict[str, Any]) -> None:
     file.descriptions = entries.pop("band names")
     if units := entries.pop("wavelength units", None):
         entries["wavelength_units"] = units
-    for key in ("wavelength", "bbl"):
+    for key in ("wavelength", "fwhm", "bbl"):
         for band, value in enumerate(entries.pop(key, ()), 1):
             file.update_tags(band, **{key: value})
     if (colours := entries.pop("class lookup", None)) and file.dtypes[0] in ("uint8", "uint16"):

@@ -18,6 +18,7 @@ from gpucube.version import __version__
 
 _DIMS, _DATA, _SYSTEM = "_ARRAY_DIMENSIONS", "data", "spatial_ref"
 _VECTORS = {"band names": "band_name", "wavelength": "wavelength", "bbl": "good_bands"}
+_VECTORS |= {"fwhm": "fwhm"}
 _PLAIN = {"compressors": None}  # floats hardly shrink, and not every GDAL has each codec
 _WRITER = "gpucube version"
 _CHUNK_BYTES = 4 << 20

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpucube.metadata.axis import breaks
+from gpucube.errors import InputError
+from gpucube.metadata.axis import breaks, known_units, nanometres
 
 _SAME = 0.01  # of the usual step: a band so near another is that band
 _FINER = 2  # source bands in a target band's width, from which its response is worth following
@@ -44,3 +45,31 @@ def _shares(axis: np.ndarray, centre: float, fwhm: float, slack: float) -> tuple
         return np.array([nearest]), np.ones(1)
     above = int(np.clip(np.searchsorted(axis, centre), 1, len(axis) - 1))
     return np.array([above - 1, above]), np.array([axis[above] - centre, centre - axis[above - 1]])
+
+
+def unit_factor(source: Any, target: Any, *whose: str) -> float:
+    """One cube's unit in another's. Unnamed, it is the one in which their axes overlap."""
+    units = source.wavelength_units, target.wavelength_units
+    own, other = map(nanometres, units)
+    if own and other:
+        return own / other
+    if len(kinds := set(map(known_units, units)) - {None}) > 1:
+        raise InputError(
+            f"The {whose[0]} axis is in {units[0]} and the {whose[1]} in {units[1]}: convert one."
+        )
+    low, high, axis = (
+        np.nanmin(source.wavelengths),
+        np.nanmax(source.wavelengths),
+        target.wavelengths,
+    )
+
+    def overlap(factor: float) -> int:
+        return int(((low * factor <= axis) & (axis <= high * factor)).sum())
+
+    return 1.0 if kinds - {"length"} or overlap(1.0) else max((1.0, 1e3, 1e-3), key=overlap)
+
+
+def span_of(cube: Any) -> str:
+    if (axis := cube.wavelengths) is None:
+        return f"{cube.n_bands} bands"
+    return f"{axis.min():g} to {axis.max():g} {cube.wavelength_units or ''}".strip()

@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn import pipeline
 
+from gpucube import preprocessing  # noqa: F401
 from gpucube.backends import check_name
 from gpucube.cluster import hdbscan, kmeans  # noqa: F401  (each makes its classes storable)
 from gpucube.decomposition import pca  # noqa: F401

@@ -87,10 +87,13 @@ class Chain:
         if self._n_features == cube.good_bands.sum() < cube.n_bands:
             cube = cube[..., cube.good_bands]
         with open_spectra(cube, *self.settings) as pixels:
-            for stage in self._stages[:-1]:
-                work = _pending(stage, "transform", pixels)
-                pixels = work.pixels.through(work.step)
-            yield _pending(self._stages[-1], self.method, pixels)
+            yield self.planned(pixels)
+
+    def planned(self, pixels: Spectra) -> Pending:
+        for stage in self._stages[:-1]:
+            work = _pending(stage, "transform", pixels)
+            pixels = work.pixels.through(work.step, work.result.described)
+        return _pending(self._stages[-1], self.method, pixels)
 
 
 def _pending(stage: Any, method: str, pixels: Spectra) -> Pending:

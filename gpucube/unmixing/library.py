@@ -15,8 +15,7 @@ from gpucube.engine.bands import choose_bands, probe, spread_pixels
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
-from gpucube.metadata.axis import known_units, nanometres
-from gpucube.metadata.resampling import resampling
+from gpucube.metadata.resampling import resampling, span_of, unit_factor
 
 _FARTHEST_SCALE, _FARTHEST_SPECTRUM = 30, 100
 _DELETED = -1e30  # the USGS library marks deleted values by -1.23e34
@@ -138,7 +137,9 @@ class Library:
         if own is not None and target is not None:
             if not (np.isfinite(own).all() and np.isfinite(target).all()):
                 raise InputError("The library or the cube has a wavelength that is no number.")
-            return resampling(own * _unit(self.table, cube), target, cube.fwhm)
+            return resampling(
+                own * unit_factor(self.table, cube, "library's", "cube's"), target, cube.fwhm
+            )
         if len(self.table) == cube.n_bands != self.table.n_bands:
             raise InputError(
                 f"The library has {cube.n_bands} spectra, as many as the cube has bands: if each "
@@ -151,31 +152,6 @@ class Library:
                 "add them, or give both the same bands."
             )
         return resampling(*2 * [np.arange(float(cube.n_bands))])
-
-
-def _unit(library: Cube, cube: Cube) -> float:
-    """The library's unit in the cube's. Unnamed, it is the one in which the axes overlap."""
-    units = library.wavelength_units, cube.wavelength_units
-    own, other = map(nanometres, units)
-    if own and other:
-        return own / other
-    kinds = set(map(known_units, units)) - {None}
-    if len(kinds) > 1:
-        raise InputError(
-            f"The library's axis is in {units[0]} and the cube's in {units[1]}: convert one."
-        )
-    axis, target = np.asarray(library.wavelengths), np.asarray(cube.wavelengths)
-
-    def overlap(factor: float) -> int:
-        return int(((axis.min() * factor <= target) & (target <= axis.max() * factor)).sum())
-
-    return 1.0 if kinds - {"length"} or overlap(1.0) else max((1.0, 1e3, 1e-3), key=overlap)
-
-
-def span_of(cube: Cube) -> str:
-    if (axis := cube.wavelengths) is None:
-        return f"{cube.n_bands} bands"
-    return f"{axis.min():g} to {axis.max():g} {cube.wavelength_units or ''}".strip()
 
 
 def sample_of(pixels: Spectra, bands: np.ndarray) -> np.ndarray:

@@ -23,6 +23,10 @@ SPECIALISATIONS = {
         "core_distances": [(t, long) for t in REAL for long in (0, 1)],
         "cheapest_edges": [(t,) for t in REAL],
     },
+    "filters.cu": {
+        name: [(t,) for t in REAL] for name in ("calibrate", "weigh", "normalize", "despike")
+    },
+    "baselines.cu": {name: [(t,) for t in REAL] for name in ("arpls", "snip", "rubberband")},
     "residuals.cu": {"residual_sums": [(t,) for t in STORED]},
     "moments.cu": {"census": [(t,) for t in STORED], "sum_products": [(t,) for t in STORED]},
     "project.cu": {

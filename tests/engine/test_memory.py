@@ -58,6 +58,17 @@ def every_step(cube, endmembers, amounts, backend):
         Constraints([0], closure=True, known=known / known.sum(axis=2, keepdims=True)),
     ):
         clone(models["mcr"]).set_params(concentrations=rules, max_iter=1).fit_transform(cube)
+    made = gpucube.preprocessing
+    for step in (
+        made.Reflectance(2 + values[0], absorbance=True, **options),
+        made.Crop(**options),
+        made.SavitzkyGolay(**options),
+        made.Normalize(**options),
+        made.Despike(**options),
+        made.Baseline(max_rounds=1, **options),
+    ):
+        step.transform(Cube(cube, good_bands=np.arange(20) != 3), out=np.empty_like(values))
+    gpucube.PCA(2, **options).fit(step.transform(Cube(cube))[..., 2:])
     classifier = LogisticRegression().fit(endmembers, range(3))
     gpucube.apply(classifier, cube, **options)
     gpucube.apply(gpucube.Pipeline([("a", pca), ("b", gpucube.NNLS(np.eye(2)))]), cube)

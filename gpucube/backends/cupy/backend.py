@@ -10,6 +10,7 @@ import cupy
 from gpucube.backends.cupy import (
     assign,
     extremes,
+    filters,
     labelled,
     moments,
     neighbours,
@@ -111,3 +112,11 @@ class CupyBackend:
     cheapest_edges = staticmethod(neighbours.cheapest_edges)
     residual_sums_memory = staticmethod(residuals.memory)
     residual_sums = staticmethod(residuals.residual_sums)
+    calibrate = staticmethod(filters.calibrate)
+    weigh = staticmethod(filters.weigh)
+    normalize = staticmethod(filters.normalize)
+    despike = staticmethod(filters.despike)
+    arpls = staticmethod(filters.arpls)
+    snip = staticmethod(filters.snip)
+    rubberband = staticmethod(filters.rubberband)
+    baseline_memory = staticmethod(filters.baseline_memory)

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from gpucube.backends import protocol
-from gpucube.backends.host import centres, least_squares
+from gpucube.backends.host import centres, filters, least_squares
 
 _SETTINGS = {
     centres: ("MISSING",),
+    filters: tuple(name for name in vars(filters) if name.isupper() and name != "PANEL"),
     protocol: ("CHUNK", "PANEL", "SPLIT_SAMPLE"),
     least_squares: (
         "MAX_UNKNOWNS",

@@ -10,8 +10,10 @@ import numpy as np
 
 from gpucube.backends.numpy import (
     assign,
+    baselines,
     decode,
     extremes,
+    filters,
     host_memory,
     labelled,
     lines,
@@ -20,6 +22,7 @@ from gpucube.backends.numpy import (
     nnls,
     project,
     residuals,
+    spikes,
     splitting,
     transfer,
 )
@@ -121,3 +124,11 @@ class NumpyBackend:
     assign = staticmethod(assign.assign)
     residual_sums_memory = staticmethod(residuals.memory)
     residual_sums = staticmethod(residuals.residual_sums)
+    calibrate = staticmethod(filters.calibrate)
+    weigh = staticmethod(filters.weigh)
+    normalize = staticmethod(filters.normalize)
+    despike = staticmethod(spikes.despike)
+    arpls = staticmethod(baselines.arpls)
+    snip = staticmethod(baselines.snip)
+    rubberband = staticmethod(baselines.rubberband)
+    baseline_memory = staticmethod(baselines.memory)

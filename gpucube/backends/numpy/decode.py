@@ -18,6 +18,7 @@ from gpucube.backends.numpy.simd import (
     prefetch,
     splat,
     store,
+    store_row,
     where,
 )
 from gpucube.backends.numpy.transfer import aligned, read_only
@@ -87,6 +88,8 @@ def decoded(values: Any, place: Any, band: int, coding: Any) -> Any:
 
 
 def decode(tile: Tile, decoding: Decoding, bands: np.ndarray, out: np.ndarray) -> None:
+    if len(bands) == len(decoding.gain):  # they ascend, so these are all
+        return _decode_all(*arguments(tile, decoding), out)
     _decode(*arguments(tile, decoding), bands, scratch(1, len(decoding.gain), out.dtype)[0], out)
 
 
@@ -102,3 +105,16 @@ def _decode(values: Any, valid: Any, coding: Any, bands: Any, row: Any, out: Any
         present = is_valid(valid, pixel) and not bits(faults != zero)
         for column in range(bands.size):
             out[pixel, column] = element(row, element(bands, column)) if present else np.nan
+
+
+@compiled
+def _decode_all(values: Any, valid: Any, coding: Any, out: Any) -> None:
+    for pixel in range(len(out)):
+        faults = zero = splat(0, out)
+        place = next_pixel(values, pixel, coding)
+        for band in range(0, out.shape[1], LANES):
+            vector = decoded(values, place, band, coding)
+            store_row(out, pixel, band, vector)
+            faults = fma(vector, zero, faults)
+        if not is_valid(valid, pixel) or bits(faults != zero):
+            out[pixel] = np.nan

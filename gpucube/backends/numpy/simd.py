@@ -392,6 +392,7 @@ def _equal(builder: Any, a: Any, b: Any) -> Any:
 _define(operator.add, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.or_, ir.IRBuilder.or_)
 _define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), _MASK)
 _define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), _MASK)

@@ -114,8 +114,8 @@ class Blocks(Spectra):
         source = self._like(_values=self.cube.blocks, _valid=self._own_valid)
         return source._tasks(tasks.mapped, step, step.width, step.out_dtype(self.real))
 
-    def through(self, step: Mapping) -> "Blocks":
-        return Blocks(self.cube.with_bands(self.lazy(step)), self.backend, self._workers)
+    def through(self, step: Mapping, bands: Cube | None = None) -> "Blocks":
+        return Blocks(self.cube.with_bands(self.lazy(step), bands), self.backend, self._workers)
 
     def derive(self, step: Mapping) -> "Blocks":
         values = self._tasks(tasks.mapped_on_backend, step, step.width, self.real)
@@ -133,7 +133,7 @@ class Blocks(Spectra):
         wide = np.dtype(np.float64)
         return self if self.dtype == wide else self._like(dtype=wide, real=wide, shared={})
 
-    def expect_passes(self) -> None:
+    def expect_passes(self, are_few: bool = False) -> None:
         if self.backend_name != "numpy":
             self.keep()
 
@@ -142,7 +142,7 @@ class Blocks(Spectra):
             self._persist(self._tasks(tasks.loaded, None, self.width, self.dtype))
 
     def subset(self, numbers: np.ndarray) -> Spectra:
-        (values, valid, _), own = self.tile(numbers), self.cube
+        (values, valid, *_), own = self.tile(numbers), self.cube
         cube = Cube(values, nodata=own.nodata, valid=valid, scale=own.scale, offset=own.offset)
         return Spectra(cube, self.backend, Budget(self.backend, self._workers.limit))
 

@@ -152,7 +152,7 @@ def picked(values: Any, valid: Any, numbers: np.ndarray) -> tuple[np.ndarray, np
     """Some of a block's pixels as they are stored, and their flags."""
     cube = Cube(values).in_row_order()
     flags = np.ones(len(numbers), bool) if valid is None else to_host(valid).reshape(-1)[numbers]
-    return to_host(cube.read(numbers)[0][0]), flags
+    return to_host(cube.read(numbers)[0]), flags
 
 
 def written(targets: Sequence[Any], box: tuple[slice, ...], image: np.ndarray) -> None:

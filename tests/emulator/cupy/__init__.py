@@ -23,6 +23,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "get_default_memory_pool",
+    "log",
     "maximum",
     "minimum",
     "ndarray",
@@ -31,7 +32,19 @@ __all__ = [
     "zeros",
 ]
 
-abs, maximum, minimum, where = map(on_numpy, (np.abs, np.maximum, np.minimum, np.where))
+
+def _with_out(function):
+    def ufunc(*operands, out=None):
+        if out is None:
+            return on_numpy(function)(*operands)
+        on_numpy(lambda target, *values: function(*values, out=target))(out, *operands)
+        return out
+
+    return ufunc
+
+
+abs, minimum, where = map(on_numpy, (np.abs, np.minimum, np.where))
+log, maximum, sqrt = map(_with_out, (np.log, np.maximum, np.sqrt))
 
 
 def _minimum_at(a, indices, b):
@@ -42,13 +55,6 @@ def _minimum_at(a, indices, b):
 
 
 minimum.at = _minimum_at
-
-
-def sqrt(x, out=None):
-    if out is None:
-        return on_numpy(np.sqrt)(x)
-    out[...] = sqrt(x)
-    return out
 
 
 def flatnonzero(a):

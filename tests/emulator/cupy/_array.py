@@ -163,7 +163,7 @@ def _check_alike(host, device):
 
 
 def _add_operators():
-    for name in ("add", "sub", "mul", "truediv", "and", "or"):
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or"):
         plain, in_place = (getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i"))
         setattr(ndarray, f"__{name}__", on_numpy(plain))
         setattr(ndarray, f"__i{name}__", on_numpy(in_place))

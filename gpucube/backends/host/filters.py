@@ -1,0 +1,38 @@
+"""What both backends' filters share: their settings, and the forms of their tables."""
+
+from typing import Any
+
+import numpy as np
+
+from gpucube.backends.protocol import PANEL, Diagonals
+
+VECTOR, AREA, PEAK, SNV = range(4)
+
+# The noise is the mean size of the second differences, each clipped to a few times the last mean.
+NOISE_ROUNDS, NOISE_CLIP = 5, 3.0
+NOISE_PER_DIFFERENCE = 0.52  # the standard deviation of white noise, for such a mean of 1
+# A spike towers over its neighbours by this many times their own rise and SPIKE_DOUBT deviations.
+# A peak that is two bands wide at half its height reaches 3.2, and 7 over three bands.
+SPIKE_STEEPNESS, WIDE_SPIKE_STEEPNESS, SPIKE_DOUBT = 4.0, 30.0, 1.5
+WIDEST_SPIKE = 3
+# Noise grows with the signal, so that on each side of a spike counts too. It is measured over
+# every other band, since interpolated spectra are smooth from one to the next.
+NOISE_BANDS = 16
+
+LARGEST_POWER = 60  # of two, in the denominator of arPLS' weights: their squares stay normal
+
+
+def diagonals(matrix: Any, dtype: Any) -> Diagonals:
+    """From a sparse (outputs, bands) matrix. An empty row gives NaN."""
+    entries, (width, n_bands) = matrix.tocoo(), matrix.shape
+    empty = np.setdiff1d(np.arange(width), entries.row)
+    rows = np.append(entries.row, empty).astype(np.int64)
+    # Any band that lies in the spectrum will do for those.
+    bands = np.append(entries.col, np.minimum(empty, n_bands - 1))
+    panels, lanes = np.divmod(rows, PANEL)
+    span = n_bands + PANEL
+    terms, places = np.unique(panels * span + bands - lanes + PANEL, return_inverse=True)
+    weights = np.zeros((len(terms), PANEL), dtype)
+    weights[places, lanes] = np.append(entries.data, np.full(len(empty), np.nan))
+    starts = np.searchsorted(terms // span, np.arange(panels.max() + 2))
+    return Diagonals(starts.astype(np.int32), (terms % span - PANEL).astype(np.int32), weights)
