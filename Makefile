@@ -11,7 +11,7 @@ demo: $(DEMO)/ready
 	$(DEMO)/bin/gpucube demo --out results/demo --overwrite
 
 test: .venv-test/ready
-	.venv-test/bin/pytest -q -n auto --maxprocesses 4
+	.venv-test/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv-test/lint-ready
 	.venv-test/bin/ruff check .
@@ -34,7 +34,7 @@ $(DEMO)/ready: pyproject.toml
 
 .venv-test/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q -e ".[test]"
+	$(@D)/bin/pip install -q --no-compile -e ".[test]"
 	touch $@
 
 .venv-test/lint-ready: .venv-test/ready

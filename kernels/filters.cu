@@ -124,7 +124,14 @@ __global__ void despike(const Real* __restrict__ table, long long n_pixels, int 
     for (int i = lane_index(); i < n - 2; i += WARP) sum += min(second_difference(x + i, 1), clip);
     mean = warp_sum(sum) / (n - 2);
   }
-  const double noise = NOISE_PER_DIFFERENCE * mean;
+  Real least = infinity();
+  int n_steps = 0;
+  for (int i = lane_index(); i < n - 2; i += WARP) {
+    const Real size = second_difference(x + i, 1);
+    if (size > 0) least = min(least, size), ++n_steps;
+  }
+  least = warp_min(least);
+  const double noise = max(NOISE_PER_DIFFERENCE * mean, warp_sum(n_steps) > NOISE_STEPS ? least / 2.0 : 0.0);
   for (int i = lane_index(); i < n; i += WARP) {
     Real top = x[i], floor = x[i];  // most bands have nothing high near them
     for (int k = max(0, i - WIDEST_SPIKE); k <= min(n - 1, i + WIDEST_SPIKE); ++k) top = max(top, x[k]), floor = min(floor, x[k]);

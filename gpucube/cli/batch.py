@@ -21,12 +21,13 @@ from gpucube.cli import classes
 from gpucube.cli.job import NODATA, check_folder
 from gpucube.cli.messages import complain, explained, warn
 from gpucube.cli.options import Shared
+from gpucube.cli.steps import SHAPING, merged
 from gpucube.cube import Cube, identities
 from gpucube.engine.budget import parse_size
 from gpucube.engine.progress import progress, report
 from gpucube.engine.results import deliver
 from gpucube.errors import BackendError, FormatError, InputError, OutputExistsError
-from gpucube.io import envi, formats, output, zarr_store
+from gpucube.io import formats, output
 from gpucube.io.guards import files_in
 from gpucube.layout import runs
 from gpucube.pipelines.models import load, steps_of
@@ -49,7 +50,9 @@ class Batch:
         parse_size(shared.memory_limit)
         thread_count(shared.jobs)
         saved, reading = steps_of(load(model)), shared.reading
-        steps = make_pipeline(*_with_steps(saved, shared.transformers()))
+        steps = make_pipeline(*merged(saved, new := shared.transformers(saved)))
+        for kind in (name for step in new if (name := type(step).__name__) in SHAPING):
+            warn(f"{model} has no {kind}: this is right only if its data had that done before.")
         self._chain = Chain(steps, method, shared.backend, shared.memory_limit, shared.jobs)
         try:
             for step in saved:
@@ -75,7 +78,9 @@ class Batch:
         counts = dict.fromkeys(("Done", "Skipped", "Failed"), 0)
         results = [out / f"{name}{suffix}" for name in _names(paths)]
         start, jobs = time.perf_counter(), list(zip(paths, results, strict=True))
-        self._inputs = identities([*self._files, *(f for path in paths for f in _files_of(path))])
+        self._inputs = identities(
+            [*self._files, *(f for path in paths for f in formats.files_at(path))]
+        )
         report("Cubes", 0, len(jobs))
         with ThreadPoolExecutor(1) as reader:
             try:
@@ -154,13 +159,6 @@ class Batch:
         return "Done"
 
 
-def _with_steps(saved: list[Any], given: list[Any]) -> list[Any]:
-    """A step replaces the model's own of its kind, as new references do; or else goes first."""
-    kinds = {type(step): step for step in given}
-    steps = [kinds.pop(type(step), step) for step in saved]
-    return [*kinds.values(), *steps]
-
-
 def _states(files: list[Path]) -> list[tuple[int, int]]:
     states = (part.stat() for file in files for part in sorted(files_in(file)))
     return [(state.st_size, state.st_mtime_ns) for state in states]
@@ -174,14 +172,6 @@ def _names(paths: list[Path]) -> list[Path]:
         return [Path(place.name) for place in places]
     root = os.path.commonpath([place.parent for place in places])
     return [place.relative_to(root) for place in places]
-
-
-def _files_of(path: Path) -> list[Path]:
-    """An input and its other half, which must not be replaced before their turn comes."""
-    if not path.is_file():
-        return [path] if zarr_store.is_store(path) else []
-    is_header = path.suffix.lower() == ".hdr"
-    return [path, *(envi.data_files(path) if is_header else envi.headers_of(path))]
 
 
 def _is_whole(result: Path) -> bool:

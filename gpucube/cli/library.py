@@ -10,7 +10,7 @@ import numpy as np
 from gpucube.cli import figures
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
-from gpucube.cli.steps import applied
+from gpucube.cli.steps import SHAPING, applied
 from gpucube.cli.unmixing import abundance_sections
 from gpucube.cube import Cube
 from gpucube.engine.opening import open_spectra
@@ -20,7 +20,7 @@ from gpucube.engine.steps import Projection
 from gpucube.errors import FormatError
 from gpucube.metadata.resampling import span_of
 from gpucube.notebook import spans
-from gpucube.preprocessing import Baseline, Normalize, SavitzkyGolay
+from gpucube.preprocessing import Normalize
 from gpucube.unmixing.library import Endmembers, Library, sample_of
 from gpucube.unmixing.nnls import NNLS
 
@@ -43,7 +43,7 @@ def stage(path: Path, variable: str | None, band_axis: int | None) -> Stage:
 
 def _match(library: Library, matched: list[Endmembers], job: Job) -> list[Cube]:
     """Steps that change a spectrum's shape apply to the library too, over the same bands."""
-    shaping = [step for step in job.steps if isinstance(step, Baseline | SavitzkyGolay | Normalize)]
+    shaping = [step for step in job.steps if type(step).__name__ in SHAPING]
     (cube,) = applied([step for step in job.steps if step not in shaping], job.raw)
     scale = job.settings["library_scale"]
     if scale is None and any(isinstance(step, Normalize) for step in shaping):
@@ -70,6 +70,8 @@ def _unmix(library: Library, matched: list[Endmembers], job: Job, pixels: Spectr
     is_resampled = library.table.wavelengths is not None and job.cube.wavelengths is not None
     axes = f"{span_of(library.table)}, onto the cube's {span_of(job.cube)}"
     job.facts["Library"] = axes if is_resampled else "paired with the cube's bands by their order"
+    if job.settings["preprocessing"].get("absorbance"):
+        job.facts["Library"] += "; taken to be absorbance already"
     _record(job, found, model, sample_of(pixels, model.good_bands_))
     shown = slice(figures.MOST_PANELS)
     draw = partial(figures.spectra, found.spectra[shown], found.names[shown], job.cube)

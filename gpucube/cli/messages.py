@@ -35,7 +35,7 @@ _OPTIONS = {
     r"\b(lam|polyorder|deriv|saturation)(?=[ ,.])": r"--\1",
     r"\bhalf_window\b": "--half-window",
     r"\bthreshold(?= must)": "--spike-threshold",
-    r'pass per="spectrum"': "add --reference-per spectrum",
+    r'pass per="(\w+)"': r"add --reference-per \1",
     r"pass gpucube\.Cube\(array, wavelengths\).*": "add them to its header.",
     r"\bn_jobs\b": "--jobs",
     r"\bmemory_limit\b": "--memory-limit",

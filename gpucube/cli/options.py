@@ -1,7 +1,7 @@
 """The options that several commands take, and the cubes that they describe."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
@@ -123,9 +123,9 @@ class Shared:
         own = {k: v for k, v in vars(self).items() if k not in ("steps", "overwrite", "progress")}
         return own | {"preprocessing": self.steps.given}
 
-    def transformers(self) -> list[Any]:
+    def transformers(self, saved: Sequence[Any] = ()) -> list[Any]:
         computing = {"backend": self.backend, "memory_limit": self.memory_limit}
-        return self.steps.transformers(**computing, n_jobs=self.jobs)
+        return self.steps.transformers(saved, **computing, n_jobs=self.jobs)
 
 
 def with_shared(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,12 +20,20 @@ _CHOICES = {
     "norm": ("vector", "area", "peak", "snv"),
 }
 _STEPPED = re.compile(":".join([_NUMBER] * 3))
-_NEEDS = {
-    **dict.fromkeys(["dark", "absorbance", "saturation", "reference_per"], "white"),
-    **dict.fromkeys(["lam", "half_window"], "baseline"),
-    **dict.fromkeys(["polyorder", "deriv"], "smooth"),
-    "spike_threshold": "despike",
+# For each transformer in order, its parameters' options. The first option asks for it.
+_OPTIONS = {
+    "Reflectance": {
+        **{name: name for name in ("white", "dark", "saturation", "absorbance")},
+        "per": "reference_per",
+    },
+    "Crop": {"keep": "crop", "drop": "drop"},
+    "Despike": {"": "despike", "threshold": "spike_threshold"},
+    "Resample": {"": "resample"},
+    "Baseline": {"method": "baseline", "lam": "lam", "half_window": "half_window"},
+    "SavitzkyGolay": {"window_length": "smooth", "polyorder": "polyorder", "deriv": "deriv"},
+    "Normalize": {"method": "norm"},
 }
+SHAPING = ("Baseline", "SavitzkyGolay", "Normalize")  # they change what a spectrum means
 
 
 @dataclass
@@ -70,43 +79,37 @@ class Steps:
         values = {k: v for k, v in vars(self).items() if v is not None and v is not False}
         return {k: str(v) if isinstance(v, Path) else v for k, v in values.items()}
 
-    def transformers(self, **computing: Any) -> list[Any]:
+    def transformers(self, saved: Sequence[Any] = (), **computing: Any) -> list[Any]:
+        """New ones, in order. Where one of its kind is `saved`, the options change that instead."""
         if not (given := self.given):
             return []
-        from gpucube import preprocessing as made
         from gpucube.engine.estimator import check_choice
 
-        for name in given.keys() & _NEEDS.keys():
-            if _NEEDS[name] not in given:
-                raise InputError(f"--{name.replace('_', '-')} needs --{_NEEDS[name]}.")
-        for name, method in (("lam", "arpls"), ("half_window", "snip")):
-            if name in given and self.baseline != method:
-                raise InputError(f"--{name.replace('_', '-')} needs --baseline {method}.")
         for name, choices in _CHOICES.items():
-            check_choice(f"--{name.replace('_', '-')}", given.get(name, choices[0]), choices)
-
-        def own(*names: str, **renamed: str) -> dict[str, Any]:
-            options = {name: name for name in names} | renamed
-            return {key: given[name] for key, name in options.items() if name in given}
-
-        steps: list[Any] = []
-        if "white" in given:
-            references = own("white", "dark", "saturation", "absorbance", per="reference_per")
-            steps.append(made.Reflectance(**references))
-        if given.keys() & {"crop", "drop"}:
-            steps.append(made.Crop(_ranges(self.crop, "crop"), drop=_ranges(self.drop, "drop")))
-        if self.despike:
-            steps.append(made.Despike(**own(threshold="spike_threshold")))
-        if self.resample is not None:
-            steps.append(made.Resample(**_axis(self.resample)))
-        if "baseline" in given:
-            steps.append(made.Baseline(**own("lam", "half_window", method="baseline")))
-        if "smooth" in given:
-            steps.append(made.SavitzkyGolay(**own("polyorder", "deriv", window_length="smooth")))
-        if "norm" in given:
-            steps.append(made.Normalize(given["norm"]))
-        for step in steps:
-            step.set_params(**computing)._check_parameters()
+            check_choice(_spelled(name), given.get(name, choices[0]), choices)
+        given |= {name: _ranges(given[name], name) for name in ("crop", "drop") if name in given}
+        steps = []
+        for kind, options in _OPTIONS.items():
+            if not (named := [name for name in options.values() if name in given]):
+                continue
+            parameters = {
+                key: given[name] for key, name in options.items() if key and name in given
+            }
+            parameters |= _axis(given["resample"]) if kind == "Resample" else {}
+            if (
+                step := next((own for own in saved if type(own).__name__ == kind), None)
+            ) is not None:
+                step._change(**parameters)
+            elif (first := next(iter(options.values()))) in given or kind == "Crop":
+                steps.append(
+                    step := getattr(gpucube.preprocessing, kind)(**parameters, **computing)
+                )
+            else:
+                raise InputError(f"{_spelled(named[0])} needs {_spelled(first)}.")
+            step._check_parameters()
+            for name, method in (("lam", "arpls"), ("half_window", "snip")):
+                if name in named and step.method != method:
+                    raise InputError(f"{_spelled(name)} needs --baseline {method}.")
         return steps
 
     @property
@@ -117,9 +120,11 @@ class Steps:
         return [file for path in paths for file in gpucube.open(path).paths]
 
 
-def _ranges(text: str | None, name: str) -> list[tuple[float, ...]] | None:
-    if text is None:
-        return None
+def _spelled(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _ranges(text: str, name: str) -> list[tuple[float, ...]]:
     found = [re.fullmatch(f"{_NUMBER}[-–:]{_NUMBER}", part) for part in text.split(",")]
     if not all(found):
         raise InputError(f"--{name} takes ranges of the axis, as in 500-1800, not {text!r}.")
@@ -128,6 +133,10 @@ def _ranges(text: str | None, name: str) -> list[tuple[float, ...]] | None:
 
 def _axis(text: str) -> dict[str, Any]:
     if not (found := _STEPPED.fullmatch(text)):
+        if not Path(text).exists():
+            raise InputError(
+                f"--resample takes FIRST:LAST:STEP or a file, and {text!r} is neither."
+            )
         if (cube := gpucube.open(text)).wavelengths is None:
             raise InputError(f"{text} has no wavelengths to resample onto: name another file.")
         return {"target": cube.wavelengths, "fwhm": cube.fwhm, "units": cube.wavelength_units}
@@ -139,6 +148,24 @@ def _axis(text: str) -> dict[str, Any]:
 
 def applied(steps: list[Any], cubes: list[Any]) -> list[Any]:
     """Fit each step to what the last one gives. The cubes stay lazy."""
+    for crop in (step for step in steps if type(step).__name__ == "Crop"):
+        # So that saturation in bands that are cropped later costs no pixel.
+        cubes = [gpucube.Cube(cube, good_bands=crop._needed(cube)) for cube in cubes]
     for step in steps:
         cubes = step.fit(cubes if len(cubes) > 1 else cubes[0]).transform(cubes)
     return cubes
+
+
+def merged(saved: list[Any], new: list[Any]) -> list[Any]:
+    """New steps bring a cube to the form that the model expects: so they run first, but after its
+    calibration. Those that change a spectrum's shape keep their order among the model's own."""
+    steps, order = list(saved), list(_OPTIONS)
+    for step in new:
+        kinds, kind = [type(own).__name__ for own in steps], type(step).__name__
+        earlier = order[: order.index(kind)]
+        passes = [
+            name in earlier and (kind in SHAPING or name == "Reflectance" or own in new)
+            for name, own in zip(kinds, steps, strict=True)
+        ]
+        steps.insert([*passes, False].index(False), step)
+    return steps

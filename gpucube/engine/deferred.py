@@ -11,7 +11,7 @@ from gpucube.cube import Cube
 from gpucube.engine.joined import Joined
 from gpucube.engine.pixels import Numbers
 from gpucube.engine.spectra import Spectra
-from gpucube.engine.steps import Mapping
+from gpucube.engine.steps import Decoded, Mapping
 
 Part = tuple[range | int, ...]  # which of the whole cube's pixels, along each spatial axis
 Recipe = Callable[[Spectra, Part], Mapping]
@@ -42,11 +42,14 @@ class Computation:
 
 
 def computed(cube: Cube, open_source: Callable[[Cube], Spectra]) -> Spectra | None:
-    """The pixels of a cube that is computed, or of a list of such; otherwise None."""
+    """The pixels of a cube that is computed, or of a list with such; otherwise None."""
     if isinstance(cube, Joined):
-        if not (cube.is_alike and all(member.computation for member in cube.members)):
+        if not any(member.computation for member in cube.members):
             return None
-        return _Concatenated(cube, [open_source(member) for member in cube.members])
+        members = [open_source(member) for member in cube.members]
+        return _Concatenated(
+            cube, members if cube.is_alike else [_physical(m, cube) for m in members]
+        )
     if not cube.computation:
         return None
     computation, source, part, bands = cube.computation
@@ -57,6 +60,11 @@ def computed(cube: Cube, open_source: Callable[[Cube], Spectra]) -> Spectra | No
     if not np.array_equal(bands, range(step.width)):
         step = _SomeBands(step, bands, len(bands))
     return pixels.through(step, cube)
+
+
+def _physical(pixels: Spectra, joined: Cube) -> Spectra:
+    pixels, good = pixels.in_float64() if joined.dtype == np.float64 else pixels, joined.good_bands
+    return pixels.through(Decoded.of(pixels.decoding(good), np.ones_like(good)))
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,10 @@ class _Concatenated(Spectra):
         parts = [self._members[k].tile(own).values for k, own in self._joined.shares(numbers)]
         values = parts[0] if len(parts) == 1 else self.backend.xp.concatenate(parts)
         return Tile(values, self._flags_of(numbers), int(numbers[0]))
+
+    @property
+    def stages(self) -> list[tuple[Mapping, np.dtype]]:
+        return max((member.stages for member in self._members), key=len)
 
     def expect_passes(self, are_few: bool = False) -> None:
         for member in self._members:

@@ -80,7 +80,7 @@ def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = 
 
 
 def _returned(source: Cube, result: Result, target: Any) -> Any:
-    if _is_path(result.out):
+    if is_path(result.out):
         written = io.open(output.files_of(Path(result.out))[0])
         place: Any = {"coordinates": source.coordinates, "bottom_up": source.bottom_up}
         nodata = MISSING if written.nodata is None and written.dtype.kind == "i" else None
@@ -100,7 +100,7 @@ def check_destinations(cubes: list[Cube], outs: list[Any], overwrite: bool) -> N
     _check_apart(outs)
     inputs = identities([path for cube in cubes for path in cube.paths])
     for out in outs:
-        if _is_path(out):
+        if is_path(out):
             output.check_free(output.files_of(Path(out)), inputs, overwrite)
             output.check_writable(Path(out), cubes[0])
         elif out is not None:
@@ -109,8 +109,8 @@ def check_destinations(cubes: list[Cube], outs: list[Any], overwrite: bool) -> N
 
 
 def _check_apart(outs: list[Any]) -> None:
-    files = [f.resolve() for out in outs if _is_path(out) for f in output.files_of(Path(out))]
-    arrays = [imported(out) for out in outs if out is not None and not _is_path(out)]
+    files = [f.resolve() for out in outs if is_path(out) for f in output.files_of(Path(out))]
+    arrays = [imported(out) for out in outs if out is not None and not is_path(out)]
     if len(set(files)) < len(files) or any(share_memory(*two) for two in combinations(arrays, 2)):
         raise InputError("Two results would be written to the same place: give each its own.")
 
@@ -122,7 +122,7 @@ def _check_not_input(cube: Cube, out: Any) -> None:
         )
 
 
-def _is_path(out: Any) -> bool:
+def is_path(out: Any) -> bool:
     return isinstance(out, str | os.PathLike)
 
 
@@ -130,7 +130,7 @@ def _target(
     pixels: Spectra, result: Result, dtype: np.dtype, overwrite: bool, files: ExitStack
 ) -> Any:
     cube, out = pixels.cube, result.out
-    if _is_path(out):
+    if is_path(out):
         return files.enter_context(output.create(Path(out), cube, result.bands, dtype, overwrite))
     shape = cube.shape[:-1] + (() if isinstance(result.names, str) else (len(result.names),))
     if out is None:

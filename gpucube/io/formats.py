@@ -60,3 +60,11 @@ def stem_of(path: Path) -> Path:
         path.suffix.lower() in (*OPENERS, ".fz") or stem.suffix.lower() in envi.DATA_SUFFIXES
     )
     return stem.with_suffix("") if is_double else stem
+
+
+def files_at(path: Path) -> list[Path]:
+    """A file that exists, and its other half, without opening either."""
+    if not path.is_file():
+        return [path] if zarr_store.is_store(path) else []
+    is_header = path.suffix.lower() == ".hdr"
+    return [path, *(envi.data_files(path) if is_header else envi.headers_of(path))]

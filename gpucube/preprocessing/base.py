@@ -1,21 +1,24 @@
 """What all preprocessing shares: choosing the bands, and giving an array or a lazy cube."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from gpucube.backends.protocol import real_dtype
-from gpucube.cube import Cube
-from gpucube.engine.bands import choose_bands
+from gpucube.cube import Cube, identities
+from gpucube.engine.bands import choose_bands, empty_bands
 from gpucube.engine.deferred import Computation, Recipe, whole
 from gpucube.engine.estimator import Transformer, for_each_cube
 from gpucube.engine.joined import with_axis
 from gpucube.engine.opening import as_cube, is_multiset, open_spectra
-from gpucube.engine.results import Result, deliver, entries_of
+from gpucube.engine.results import Result, deliver, entries_of, is_path
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
+from gpucube.io import output
 from gpucube.lazy import LazyView
 from gpucube.metadata.axis import breaks
 
@@ -26,10 +29,14 @@ class Plan(NamedTuple):
 
 
 class Preprocessor(Transformer):
-    """It works without `fit`, which looks for empty bands and notes the spectral axis."""
+    """It works without `fit`, which settles the empty bands and the spectral axis for good."""
 
     def _check_parameters(self) -> None:
         pass
+
+    def _change(self, **parameters: Any) -> None:
+        """Set parameters, and keep the fitted bands."""
+        self.set_params(**parameters)
 
     def _needed(self, cube: Cube) -> np.ndarray:
         """The bands that matter: no-data in others costs no pixel."""
@@ -83,14 +90,17 @@ class Preprocessor(Transformer):
             return self._transform(pixels, out, overwrite)
 
     def _transform(self, pixels: Spectra, out: Any, overwrite: bool) -> Any:
-        bands, recipe = self._plan(self._as_fitted(pixels.cube))
+        output.check_free(
+            output.files_of(Path(out)) if is_path(out) else [], identities(self._files()), True
+        )
+        bands, recipe = self._planned(pixels.cube, nullcontext(pixels))
         numbered = [f"band {k}" for k in range(bands.n_bands)]
         names = numbered if bands.band_names is None else bands.band_names.tolist()
         result = Result(names, out, entries_of(bands))
         return deliver(pixels, recipe(pixels, whole(pixels.cube)), result, overwrite=overwrite)[0]
 
     def _deferred(self, cube: Cube) -> Cube:
-        bands, recipe = self._plan(self._as_fitted(cube))
+        bands, recipe = self._planned(cube, self._open(cube))
         if cube.blocks is None:
             settings = {name: getattr(self, name) for name in ("backend", "memory_limit", "n_jobs")}
             shape, real = (*cube.shape[:-1], bands.n_bands), real_dtype(cube.tile_dtype)
@@ -100,7 +110,27 @@ class Preprocessor(Transformer):
         else:
             with self._open(cube) as pixels:
                 values = pixels.lazy(recipe(pixels, whole(cube)))
-        return Cube(cube.with_bands(values, bands), valid=cube.valid, labels=cube.labels)
+        return Cube(
+            cube.with_bands(values, bands),
+            valid=cube.valid,
+            labels=cube.labels,
+            paths=self._files(),
+        )
+
+    def _planned(self, cube: Cube, opening: AbstractContextManager[Spectra]) -> Plan:
+        self._check_parameters()
+        if not hasattr(self, "good_bands_"):  # then an empty band must not cost every pixel
+            with opening as pixels:
+                cube = Cube(cube, good_bands=~empty_bands(pixels))
+        plan = self._plan(used := self._as_fitted(cube))
+        if used.wavelengths is None:
+            axis = Cube(plan.bands, cube.wavelengths, wavelength_units=cube.wavelength_units)
+            return plan._replace(bands=axis)
+        return plan
+
+    def _files(self) -> list[Path]:
+        """Those that it reads besides the cube's."""
+        return []
 
     def _with_axis(self, cube: Cube) -> Cube:
         """With the wavelengths that a parameter gives to plain arrays."""
@@ -108,16 +138,16 @@ class Preprocessor(Transformer):
         return cube if given is None else Cube(cube, given)
 
     def _as_fitted(self, cube: Cube) -> Cube:
-        """With the fitted bands, and the fitted axis if it has none."""
-        self._check_parameters()
+        """With the fitted bands and the fitted axis: none, if the fit had none."""
         if not hasattr(self, "good_bands_"):
             cube = self._with_axis(cube)
             if not (needed := self._needed(cube)).any():
                 raise InputError("Every band is marked as bad: check good_bands.")
             return Cube(cube, good_bands=needed)
         self._check_fitted_on(cube)
-        units = self.wavelength_units_
-        return Cube(cube, self.wavelengths_, good_bands=self.good_bands_, wavelength_units=units)
+        cube = Cube(cube, good_bands=self.good_bands_, wavelength_units=self.wavelength_units_)
+        cube.wavelengths = self.wavelengths_
+        return cube
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -18,7 +18,8 @@ from gpucube.preprocessing.steps import AlongStretches, reader_of
 class Despike(Preprocessor):
     """Replaces spikes by the line between their neighbours, and leaves all else as it is.
 
-    A spike is one to three bands that tower over neighbours which do not rise towards it. A real
+    A spike is one to three bands that tower over neighbours which do not rise towards it; one
+    of three bands has to be several times higher than `threshold`. A real
     peak has such shoulders if it is at least two bands wide at half its height.
 
     Parameters

@@ -8,16 +8,22 @@ from scipy.ndimage import median_filter
 
 from gpucube import io
 from gpucube.cube import Cube
+from gpucube.engine.bands import axis_problem
 from gpucube.errors import InputError
 from gpucube.layout import runs
 
 _FAINT = 0.1  # of the response of the bands around it: such an element is dead
+_DIM, _UNLIT = 0.02, 0.002  # the same, of its band in other places, and of the brightest bands
+_MOSTLY = 0.75  # of the samples that are averaged have to be usable
 _AROUND = 7  # bands
 _LONGEST_FILL = 3  # bands that are dead all over the detector; more are bad bands
 _STRIP_VALUES = 1 << 22
 
 
-def opened(given: Any, name: str, n_bands: int) -> Cube:
+def opened(given: Any, name: str, cube: Cube) -> Cube:
+    n_bands = cube.n_bands
+    if given is None:
+        raise InputError(f"{name} must be an array, a Cube or a path, not None.")
     if isinstance(given, str | os.PathLike):
         given = io.open(given)
     reference = Cube(np.full(n_bands, given) if np.isscalar(given) else given)
@@ -25,6 +31,10 @@ def opened(given: Any, name: str, n_bands: int) -> Cube:
         raise InputError(
             f"{name} has the shape {reference.shape}, and the cube has {n_bands} bands: they must "
             "be the same bands, on its last axis, so calibrate before any crop."
+        )
+    if problem := axis_problem(reference, cube.wavelengths, cube.wavelength_units):
+        raise InputError(
+            f"{name} has other wavelengths than the cube, with {problem}: resample it."
         )
     return reference
 
@@ -44,18 +54,20 @@ def n_axes_of(reference: Cube, spatial: tuple[int, ...], name: str) -> int:
     )
 
 
-def averaged(reference: Cube, n_axes: int) -> np.ndarray:
-    """Over all but its last `n_axes` spatial axes, and over what has a value."""
+def averaged(reference: Cube, n_axes: int, ceiling: np.ndarray) -> np.ndarray:
+    """Over all but its last `n_axes` spatial axes. NaN where it is often saturated or missing."""
     if reference.ndim - 1 <= n_axes:
-        return np.asarray(reference, np.float64)
+        values = np.asarray(reference, np.float64)
+        return np.where(values < ceiling, values, np.nan)
     shape = reference.shape[-1 - n_axes :]
     total, count = np.zeros(shape), np.zeros(shape)
     height = max(1, _STRIP_VALUES * len(reference) // (reference.n_pixels * reference.n_bands))
     for run in runs(len(reference), height):
         strip = np.asarray(reference[run.start : run.stop], np.float64).reshape(-1, *shape)
-        total += np.nansum(strip, axis=0)
-        count += (~np.isnan(strip)).sum(axis=0)
-    return total / np.where(count, count, np.nan)
+        total += np.where(strip < ceiling, strip, 0).sum(axis=0)
+        count += (strip < ceiling).sum(axis=0)
+    n_samples = reference.n_pixels * reference.n_bands / count.size
+    return total / np.where(count >= _MOSTLY * n_samples, count, np.nan)
 
 
 def dead_elements(response: np.ndarray, good: np.ndarray) -> np.ndarray:
@@ -63,7 +75,11 @@ def dead_elements(response: np.ndarray, good: np.ndarray) -> np.ndarray:
     own = np.nan_to_num(response[..., good])
     usual = median_filter(own, (*[1] * (own.ndim - 1), _AROUND), mode="mirror")
     dead = np.zeros(response.shape, bool)
-    dead[..., good] = (own <= 0) | (own < _FAINT * usual)
+    across = np.median(own.reshape(-1, own.shape[-1]), axis=0)
+    least = np.maximum(
+        _FAINT * usual, np.maximum(_DIM * across, _UNLIT * np.quantile(across, 0.95))
+    )
+    dead[..., good] = (own <= 0) | (own < least)
     return dead
 
 

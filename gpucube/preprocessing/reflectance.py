@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,12 @@ from gpucube.backends.protocol import Array, Backend, Memory, References, Tile
 from gpucube.cube import Cube
 from gpucube.engine.deferred import Part
 from gpucube.engine.estimator import check_choice
+from gpucube.engine.results import is_path
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Portable
 from gpucube.errors import InputError
+from gpucube.io.formats import files_at
 from gpucube.layout import PixelOrder
 from gpucube.preprocessing import detector
 from gpucube.preprocessing.base import Plan, Preprocessor, bands_of, check_number
@@ -42,7 +45,7 @@ class Reflectance(Preprocessor):
     white, dark : array, Cube or path
         A spectrum, a (columns, bands) line of a push-broom camera, or a frame of the cube's shape.
         A scan with another number of lines is averaged into one line. `dark` may be a number, and
-        is 0 by default.
+        is 0 by default. Both are in the cube's units, after any scale.
     absorbance : bool, default False
         Give `-log10` of the reflectance, up to 6.
     saturation : number, "auto" or None, default "auto"
@@ -58,8 +61,8 @@ class Reflectance(Preprocessor):
     white_, dark_ : arrays
         The references as they are used.
     dead_ : boolean array of the same shape
-        The elements that are saturated in the white, or respond less than a tenth as much as the
-        bands around them. More than three neighbouring bands that are dead in most places are bad.
+        The elements that are saturated in the white, or hardly respond. More than three
+        neighbouring bands that are dead in most places are bad.
     n_dead_ : int
     """
 
@@ -104,22 +107,36 @@ class Reflectance(Preprocessor):
     def _measured(self, cube: Cube) -> _Calibration:
         found = []
         for name in ("dark", "white"):
-            given = getattr(self, name)
-            reference = detector.opened(0.0 if given is None else given, name, cube.n_bands)
+            given = 0.0 if name == "dark" and self.dark is None else getattr(self, name)
+            reference = detector.opened(given, name, cube)
             if (n_axes := _N_AXES.get(self.per)) is None:
                 n_axes = detector.n_axes_of(reference, cube.shape[:-1], name)
-            values = detector.averaged(reference, n_axes if reference.n_pixels > 1 else 0)
+            values = detector.averaged(
+                reference, n_axes * (reference.n_pixels > 1), self._ceiling(cube)
+            )
             _check_fits(values, cube, name)
             found.append(values)
         dark, white = (np.array(values) for values in np.broadcast_arrays(*found))
-        response = np.where(white < self._ceiling(cube), white - dark, np.nan)
-        dead = detector.dead_elements(response, cube.good_bands)
+        dead = detector.dead_elements(white - dark, cube.good_bands)
         if dead[..., cube.good_bands].mean() > 0.9:
             raise InputError(
                 "The white reference is saturated, or no brighter than the dark one, nearly "
-                "everywhere: check that they are not swapped, and check saturation."
+                "everywhere: check that they are not swapped, that they are in the cube's units "
+                "after its scale, and check saturation."
             )
         return _Calibration(dark, white, dead)
+
+    def _change(self, **parameters: Any) -> None:
+        if hasattr(self, "dead_") and parameters.keys() != {"absorbance"}:
+            self.white, self.dark = self.white_, self.dark_  # their files may be gone
+            del self.dead_
+        super()._change(**parameters)
+
+    def _files(self) -> list[Path]:
+        references = self.white, self.dark
+        named = [Path(given).expanduser() for given in references if is_path(given)]
+        held = [path for given in references for path in getattr(given, "paths", ())]
+        return [*held, *(file for path in named for file in files_at(path))]
 
     def _learn(self, cube: Cube) -> None:
         self.dark_, self.white_, self.dead_ = self._measured(cube)
@@ -146,7 +163,8 @@ def _check_fits(reference: np.ndarray, cube: Cube, name: str) -> None:
     if cube.shape[-reference.ndim :] != reference.shape:
         raise InputError(
             f"{name} has the shape {reference.shape}, and the cube {cube.shape}: they must cover "
-            "the same detector, so crop the result rather than the input."
+            "the same detector, so crop the result rather than the input or, if the reference is "
+            'a scan, pass per="line".'
         )
 
 

@@ -61,17 +61,16 @@ def test_every_kernel_is_listed():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ["75", "80", "90", "120"])
 @pytest.mark.parametrize("file", SPECIALISATIONS)
-def test_kernels_compile_without_spilling(file, architecture):
+def test_kernels_compile_without_spilling(file):
     kernels = SPECIALISATIONS[file].items()
     names = [source.specialisation(name, t) for name, templates in kernels for t in templates]
-    job = [source.text(file), source.OPTIONS, names, architecture]
-    (log,) = in_real_cupy([support.ROOT / "tests/emulator/nvrtc.py"], [job])
-    assert "warning" not in log
-    frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
-    assert len(frames) >= len(names)
-    assert set(frames) == {("0", "0")}, log
+    jobs = [[source.text(file), source.OPTIONS, names, arch] for arch in ("75", "80", "90", "120")]
+    for log in in_real_cupy([support.ROOT / "tests/emulator/nvrtc.py"], jobs):
+        assert "warning" not in log
+        frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+        assert len(frames) >= len(names)
+        assert set(frames) == {("0", "0")}, log
 
 
 DESCRIBE = """

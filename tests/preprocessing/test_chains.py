@@ -233,6 +233,7 @@ def test_a_library_is_preprocessed_as_the_cube_is(tmp_path):
         (["--crop", "500"], "--crop takes"),
         (["--crop", "500-600"], "add them to its header"),
         (["--resample", "1:9:0"], "--resample needs"),
+        (["--resample", "400-900"], "FIRST:LAST:STEP"),
     ],
 )
 def test_bad_options_get_one_line(tmp_path, capsys, options, words):
@@ -267,3 +268,83 @@ def test_the_layers_and_the_bladder(tmp_path):
     assert run("kmeans", support.data("raman_tables/bladder.csv.xz"), *options) == 0
     sizes = json.loads((tmp_path / "b/summary.json").read_text())["clusters"]["sizes"]
     np.testing.assert_allclose(sorted(sizes), [11, 161, 188], atol=2)
+
+
+def test_a_step_that_was_fitted_without_an_axis_never_takes_one():
+    steps = (
+        made.Crop(drop=(600, 700), wavelengths=AXIS),
+        made.SavitzkyGolay(5, 2, 1),
+        made.Normalize("area"),
+    )
+    model = make_pipeline(*steps, gpucube.PCA(2)).fit(VALUES)
+    for found in (
+        gpucube.apply(model, VALUES),
+        gpucube.prepare(model, VALUES.shape, "f4")(VALUES),
+        model.transform(Cube(VALUES, AXIS)),
+    ):
+        assert_close(found, model.transform(VALUES))
+
+
+def test_only_a_fit_makes_an_empty_band_cost_its_pixels():
+    holed = np.where(np.arange(30) == 7, np.nan, VALUES)
+    assert np.isnan(made.Normalize().transform(holed)).all(axis=(0, 1)).sum() == 1
+    assert np.isnan(made.Normalize().fit(VALUES).transform(holed)).all()
+
+
+@pytest.mark.parametrize("stored", ["f4", "f8", "u2"])
+def test_a_list_of_lazy_and_plain_cubes(backend, stored):
+    """The step's own backend cannot run, and must not be needed."""
+    lazy = made.Crop().fit(VALUES).set_params(backend="none").transform(Cube(VALUES))
+    plain = Cube((VALUES * 1e4).astype(stored), scale=1e-4) if stored != "f4" else VALUES
+    found = gpucube.PCA(2, backend=backend).fit([lazy, plain])
+    assert_close(found.components_, gpucube.PCA(2).fit([VALUES, plain]).components_, 1e-4)
+
+
+def test_options_of_apply_change_only_what_they_name(tmp_path, capsys):
+    def write(name, values):
+        return support.write_envi(
+            tmp_path / name, values, extra=f"wavelength = {{{str(AXIS.tolist())[1:-1]}}}"
+        )
+
+    counts = np.rint(100 + VALUES.clip(0.01) * WHITE * 1e4).astype("u2")
+    counts[..., 0] = 65535  # outside the crop
+    cube, white = write("a", counts), write("white", 100 + 1e4 * WHITE[None])
+    fitted = [
+        "--white",
+        white,
+        "--dark",
+        write("dark", np.full((1, 18, 30), 100.0)),
+        "--absorbance",
+    ]
+    assert (
+        run(
+            "analyze",
+            cube,
+            *fitted,
+            "--crop",
+            "450-900",
+            "--smooth",
+            5,
+            "--deriv",
+            1,
+            "--out",
+            tmp_path / "fit",
+        )
+        == 0
+    )
+    (tmp_path / "dark.hdr").unlink()
+    expected, apply = (
+        gpucube.open(tmp_path / "fit/abundances.hdr"),
+        ["apply", tmp_path / "fit/model.npz", cube, "--overwrite", "--out", tmp_path / "maps"],
+    )
+    assert np.isfinite(expected).all()
+    for options in (
+        ["--white", white],
+        ["--smooth", 5],
+        ["--despike", "--spike-threshold", 1e6],
+        ["--resample", cube],
+    ):
+        assert run(*apply, *options) == 0
+        assert_close(gpucube.open(tmp_path / "maps/a.hdr"), expected, 1e-4)
+    assert run(*apply, "--norm", "vector") == 0
+    assert "has no Normalize" in capsys.readouterr().err

@@ -209,3 +209,11 @@ def test_bad_parameters_are_refused(step):
     for call in (step.transform, step.fit):
         with pytest.raises(gpucube.InputError):
             call(Cube(raman(3, 20), np.arange(20.0)))
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.1])
+def test_sparse_photon_counts_are_no_spikes(every_mode, rate):
+    clean = np.random.default_rng(0).poisson(rate, (5, 700)).astype("f4")
+    clean[4], spike = 3, 40 * (np.arange(700) == 300)
+    clean[:4, 297:304] = 0
+    np.testing.assert_array_equal(run(Despike(), every_mode, (clean + spike).astype("f4")), clean)

@@ -102,3 +102,25 @@ def test_references_that_do_not_fit_are_refused(white, dark, message):
         Reflectance(white, dark).transform(counts(WHITE, DARK))
     with pytest.raises(gpucube.InputError, match="same detector"):
         Reflectance(WHITE[0]).fit(TRUTH).transform(TRUTH[:, :5])
+
+
+def test_dead_clusters_unlit_columns_and_a_flash_in_the_white():
+    white, expected = np.tile(WHITE[0], (10, 1, 1)), TRUTH.copy()
+    white[:, 2, 8:13], white[:, 5], expected[:, 5] = DARK[0, 2, 8:13] + 1, DARK[0, 5] + 2, np.nan
+    raw = counts(white[0], DARK[0])
+    white[3, 7, 4] = white[:5, 1, 9] = 65535
+    step = Reflectance(white, DARK[0]).fit(raw)
+    assert_close(step.transform(raw), expected, 3e-5)
+    assert step.n_dead_ == 5 + 21 + 1
+
+
+def test_a_reference_keeps_its_file_and_must_have_the_cubes_wavelengths(tmp_path):
+    header, raw = support.write_envi(tmp_path / "white", WHITE), counts(WHITE, 0)
+    for step, given in (
+        (Reflectance(header), raw),
+        (gpucube.PCA(1), Reflectance(gpucube.open(header)).transform(Cube(raw))),
+    ):
+        with pytest.raises(gpucube.OutputExistsError, match="input"):
+            step.fit_transform(given, out=header, overwrite=True)
+    with pytest.raises(gpucube.InputError, match="other wavelengths"):
+        Reflectance(Cube(WHITE, np.arange(21.0)[::-1])).transform(Cube(raw, np.arange(21.0)))

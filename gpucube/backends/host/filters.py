@@ -11,6 +11,8 @@ VECTOR, AREA, PEAK, SNV = range(4)
 # The noise is the mean size of the second differences, each clipped to a few times the last mean.
 NOISE_ROUNDS, NOISE_CLIP = 5, 3.0
 NOISE_PER_DIFFERENCE = 0.52  # the standard deviation of white noise, for such a mean of 1
+# Sparse counts differ mostly by 0. With this many that do not, noise is at least half the least.
+NOISE_STEPS = 12
 # A spike towers over its neighbours by this many times their own rise and SPIKE_DOUBT deviations.
 # A peak that is two bands wide at half its height reaches 3.2, and 7 over three bands.
 SPIKE_STEEPNESS, WIDE_SPIKE_STEEPNESS, SPIKE_DOUBT = 4.0, 30.0, 1.5

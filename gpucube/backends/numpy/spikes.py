@@ -9,6 +9,7 @@ from gpucube.backends.host.filters import (
     NOISE_CLIP,
     NOISE_PER_DIFFERENCE,
     NOISE_ROUNDS,
+    NOISE_STEPS,
     SPIKE_DOUBT,
     SPIKE_STEEPNESS,
     WIDE_SPIKE_STEEPNESS,
@@ -21,14 +22,17 @@ from gpucube.backends.numpy.simd import (
     bits,
     compiled,
     convert,
+    count_bits,
     greater,
     inlined,
     lesser,
     load,
     lowest_bit,
+    smallest,
     splat,
     store,
     total,
+    where,
 )
 
 _MARGIN = 2 * WIDEST_SPIKE
@@ -73,7 +77,12 @@ def _noise(x: Any, n: int, sizes: Any, wide: Any) -> float:
         for i in range(0, n - 2, LANES):
             sums = sums + convert(lesser(load(sizes, i), clip), wide)
         mean = total(sums) / (n - 2)
-    return NOISE_PER_DIFFERENCE * mean
+    least, n_steps = splat(np.inf, sizes), 0
+    for i in range(0, n - 2, LANES):
+        is_step = splat(0, sizes) < load(sizes, i)
+        least = where(is_step, lesser(load(sizes, i), least), least)
+        n_steps += count_bits(bits(is_step))
+    return max(NOISE_PER_DIFFERENCE * mean, smallest(least) / 2 if n_steps > NOISE_STEPS else 0.0)
 
 
 @inlined
