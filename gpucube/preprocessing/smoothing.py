@@ -87,6 +87,12 @@ class SavitzkyGolay(Preprocessor):
         offsets = axis[columns] - axis[rows]
         reach = np.abs(offsets).max(axis=1, keepdims=True)
         reach[reach == 0] = 1
-        powers = (offsets / reach)[..., None] ** np.arange(min(self.polyorder + 1, length))
-        weights = np.linalg.pinv(powers)[:, self.deriv] * math.factorial(self.deriv)
+        windows = offsets / reach
+        is_new = np.append(
+            True, np.diff(windows.round(12), axis=0).any(axis=1)
+        )  # few, on even steps
+        powers = windows[is_new, :, None] ** np.arange(min(self.polyorder + 1, length))
+        weights = np.linalg.pinv(powers)[np.cumsum(is_new) - 1, self.deriv] * math.factorial(
+            self.deriv
+        )
         return weights / reach**self.deriv, np.broadcast_to(rows, columns.shape), columns

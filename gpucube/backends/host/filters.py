@@ -27,7 +27,7 @@ LARGEST_POWER = 60  # of two, in the denominator of arPLS' weights: their square
 def diagonals(matrix: Any, dtype: Any) -> Diagonals:
     """From a sparse (outputs, bands) matrix. An empty row gives NaN."""
     entries, (width, n_bands) = matrix.tocoo(), matrix.shape
-    empty = np.setdiff1d(np.arange(width), entries.row)
+    empty = np.flatnonzero(np.bincount(entries.row, minlength=width) == 0)
     rows = np.append(entries.row, empty).astype(np.int64)
     # Any band that lies in the spectrum will do for those.
     bands = np.append(entries.col, np.minimum(empty, n_bands - 1))
