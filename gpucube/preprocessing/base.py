@@ -1,6 +1,7 @@
 """What all preprocessing shares: choosing the bands, and giving an array or a lazy cube."""
 
 import os
+from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,7 @@ class Plan(NamedTuple):
     recipe: Recipe
 
 
-class Preprocessor(Transformer):
+class Preprocessor(Transformer, ABC):
     """It works without `fit`, which settles the empty bands and the spectral axis for good."""
 
     def _check_parameters(self) -> None:
@@ -42,9 +43,9 @@ class Preprocessor(Transformer):
         """The bands that matter: no-data in others costs no pixel."""
         return cube.good_bands
 
+    @abstractmethod
     def _plan(self, cube: Cube) -> Plan:
         """`cube.good_bands` are those to use."""
-        raise NotImplementedError
 
     def _learn(self, cube: Cube) -> None:
         pass

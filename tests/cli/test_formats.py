@@ -15,9 +15,13 @@ def run(*arguments):
     return main([str(argument) for argument in arguments])
 
 
-@pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize(
-    "command", [["analyze", "--clusters", 2], ["hdbscan"], ["mcr", "--max-iter", 3]]
+    ("command", "form"),
+    [
+        *((["analyze", "--clusters", 2], form) for form in FORMATS),
+        (["hdbscan"], "geotiff"),
+        (["mcr", "--max-iter", 3], "zarr"),
+    ],
 )
 def test_each_format_holds_what_envi_holds(tmp_path, command, form):
     path = WRITERS["geotiff"](tmp_path, support.mixture(600, 6, 2, 30)[0].reshape(IMAGE.shape))

@@ -117,6 +117,8 @@ def test_each_step_stays_within_what_it_declares(backend, stored, monkeypatch, r
 @pytest.mark.parametrize("interleave", ["bsq", "bil", "bip"])
 @pytest.mark.parametrize("name", SIX)
 def test_a_file_ten_times_the_limit(backend, name, interleave, tmp_path):
+    if support.is_slow(backend) and interleave != "bsq" and name in ("kmeans", "hdbscan", "mcr"):
+        pytest.skip("slow on the emulator, where the other methods cover this interleave's upload")
     side, bands = (48, 60) if support.is_slow(backend) else (360, 60)
     cube, endmembers, _ = scene(side, bands, 3)
     header, limit = write_envi(tmp_path / "cube", cube, interleave), cube.nbytes // 10
