@@ -60,8 +60,8 @@ def cube_of(path: Path, main: Variable, others: Sequence[Variable], band_axis: i
     return cube if BAND_DIMENSION in main.attrs else squeezed(cube)  # a result keeps its shape
 
 
-def squeezed(cube: Cube) -> Cube:
-    """An image, without the axis of its one time or its one Stokes parameter."""
-    while cube.ndim > 3 and 1 in cube.shape[:-1]:
+def squeezed(cube: Cube, ndim: int = 3) -> Cube:
+    """Without axes of one place, such as one time or one Stokes parameter, down to `ndim`."""
+    while cube.ndim > ndim and 1 in cube.shape[:-1]:
         cube = cube[(*[slice(None)] * cube.shape.index(1), 0)]
     return cube

@@ -15,6 +15,7 @@ from gpucube.engine.bands import choose_bands, probe, spread_pixels
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
+from gpucube.io.container import squeezed
 from gpucube.metadata.resampling import resampling, span_of, unit_factor
 
 _FARTHEST_SCALE, _FARTHEST_SPECTRUM = 30, 100
@@ -66,8 +67,7 @@ class Library:
     def __init__(self, source: Any, **options: Any) -> None:
         is_path = isinstance(source, str | os.PathLike)
         table = io.open(source, **options) if is_path else Cube(source, **options)
-        while table.ndim > 2 and 1 in table.shape[:-1]:
-            table = table[(*[slice(None)] * table.shape.index(1), 0)]
+        table = squeezed(table, 2)
         if table.ndim != 2 or not len(table):
             raise InputError(f"A library is a table of spectra, not of the shape {table.shape}.")
         labels = table.kind.rows if table.labels is None else table.labels

@@ -277,3 +277,12 @@ def test_block_order_numbers_every_pixel_once(seed):
     assert np.array_equal(image[order.coordinates(numbers)], numbers)
     assert np.array_equal(order.numbers(tuple(np.indices(order.shape))), image)
     assert np.array_equal(order.flat(image), numbers)
+
+
+def test_preprocessing_runs_on_the_workers(client, header):
+    made, white = gpucube.preprocessing, np.random.default_rng(0).uniform(1, 2, (160, 24))
+    steps = made.Reflectance(white), made.Baseline("snip"), made.Normalize(), gpucube.PCA(2)
+    model = gpucube.Pipeline(list(zip("abcd", steps, strict=True)))
+    found = clone(model).fit_transform(gpucube.open(header, chunks=(90, 70)))
+    assert hasattr(found, "dask")
+    assert_close(np.asarray(found), model.fit_transform(header), 1e-4)
