@@ -75,3 +75,41 @@ __global__ void __launch_bounds__(WARPS * WARP, 1)
   }
   if (lane < count) out[first + lane] = static_cast<Real>(sqrt(sum));
 }
+
+// out (n_pixels, n_means) = |(decoded - mean) @ factor|², and NaN for missing pixels. means is (n_means, pitch).
+// factors is (n_means, pitch / PANEL, pitch, PANEL) and upper triangular, so a panel needs no bands past its own.
+// A block takes one mean. The blocks of one run of pixels are neighbours, to share reads.
+template <typename Stored>
+__global__ void __launch_bounds__(WARPS * WARP, 1)
+    mahalanobis(TILE_PARAMETERS, const RealOf<Stored>* __restrict__ means, const RealOf<Stored>* __restrict__ factors,
+                int n_means, int pitch, RealOf<Stored>* __restrict__ out) {
+  using Real = RealOf<Stored>;
+  const Tile<Stored> tile TILE;
+  __shared__ Square<Real> squares[WARPS];
+  const int lane = lane_index(), warp = threadIdx.x / WARP;
+  const long long which = blockIdx.x % n_means;
+  const long long first = (static_cast<long long>(blockIdx.x / n_means) * WARPS + warp) * WARP;
+  if (first >= n_pixels) return;
+  const int count = tile.count_from(first, WARP);
+  const Real* mean = means + which * pitch;
+  Square<Real>& square = squares[warp];
+
+  Real total = 0;
+  for (int column = 0; column < pitch; column += PANEL) {
+    const Real* panel = factors + (which * pitch + column) * pitch;
+    const int end = min(column + PANEL, n_bands);
+    Real sums[PANEL] = {};
+    for (int first_band = 0; first_band < end; first_band += WARP) {
+      stage(tile, first, count, first_band, square);
+      const int depth = min(WARP, end - first_band);
+#pragma unroll 4
+      for (int b = 0; b < depth; ++b) {
+        add_multiple<PANEL / 4>(sums, square[lane][b] - mean[first_band + b], panel + (first_band + b) * PANEL);
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < PANEL; ++k) total += sums[k] * sums[k];
+  }
+  if (lane >= count) return;
+  out[(first + lane) * n_means + which] = tile.is_valid(first + lane) && isfinite(total) ? total : Real(not_a_number());
+}

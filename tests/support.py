@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
+from sklearn.base import is_classifier, is_regressor
 
 import gpucube
 from gpucube.synthetic import match_spectra
@@ -63,6 +64,11 @@ def reference_scene(name):
         "jasper": ("jasper_ridge/jasperRidge2_R198.mat", "jasper_ridge/Jasper_GT.mat"),
     }[name]
     return gpucube.open(data(cube)), scipy.io.loadmat(data(truth))["M"].T
+
+
+def indian_pines():
+    names = "Indian_pines_corrected.npy", "Indian_pines_gt.npy"
+    return (np.load(data(f"indian_pines/{name}")) for name in names)
 
 
 def raman_table(name):
@@ -143,6 +149,38 @@ def six_methods(endmembers, **options):
 
 
 SIX = list(six_methods(np.eye(2)))
+
+
+def more_methods(**options):
+    """The other estimators, with settings that are quick on a small cube of three materials."""
+    seeded = {"random_state": 0, **options}
+    return {
+        "mnf": gpucube.MNF(2, **options),
+        "sparse": gpucube.SparsePCA(2, tol=1e-6, **options),
+        "ica": gpucube.ICA(2, **seeded),
+        "groups": gpucube.BandGroups(3, axis="ica", **options),
+        "gaussians": gpucube.GaussianBasis(4, **options),
+        "quadtree": gpucube.QuadtreeSegmenter(3, tol=0.5, **seeded),
+        "som": gpucube.SOM((3, 2), n_epochs=4, **options),
+        "tree": gpucube.HierarchicalClustering(3, max_exact=1, n_micro_clusters=8, **seeded),
+        "rx": gpucube.RX(**options),
+        "nearest": gpucube.NearestMean(bounds=2.5, **options),
+        "lda": gpucube.LDA(shrinkage="auto", **options),
+        "qda": gpucube.QDA(**options),
+        "pls": gpucube.PLS(2, **options),
+        "pcr": gpucube.PCR(**options),
+        "curve": gpucube.LatentCurveDensity(4, smoothness=0.2, n_points=8, tol=0.5, **options),
+    }
+
+
+MORE = list(more_methods())
+
+
+def target_for(model, amounts):
+    """The `y` that a model takes, from a scene's abundances."""
+    if is_classifier(model):
+        return amounts.argmax(axis=-1)
+    return amounts[..., :2] if is_regressor(model) else None
 
 
 def result_of(model, cube, **options):

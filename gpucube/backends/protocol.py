@@ -14,6 +14,7 @@ Array = Any
 
 CHUNK = 1024  # pixels that may be summed in float32 before the sum moves to float64
 PANEL = 16  # matrices that operations multiply by have whole panels of this many columns
+STRIP = 64  # pixels that an operation may hold decoded
 SPLIT_SAMPLE = 128  # points of a k-d cell that choose the axis to split it along
 
 
@@ -265,6 +266,14 @@ class Backend(Protocol):
 
     def project(self, tile: Tile, decoding: Decoding, weights: Array, out: Array) -> None:
         """Write `decoded @ weights` (padded) to `out`, and NaN for missing pixels."""
+
+    def mahalanobis(
+        self, tile: Tile, decoding: Decoding, means: Array, factors: Array, out: Array
+    ) -> None:
+        """Write `|(decoded - mean) @ factor|²` for each mean (padded), and NaN for missing pixels.
+
+        The factors are upper triangular, and cut up as (means, panels, padded bands, PANEL).
+        """
 
     def residual_norms(
         self, tile: Tile, decoding: Decoding, amounts: Array, spectra: Array, out: Array

@@ -7,24 +7,21 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpucube.backends import to_host
-from gpucube.cluster.lloyd import HandedLloyd, Lloyd, check_count, inertia_of
+from gpucube.cluster.centroids import Centroids
+from gpucube.cluster.lloyd import HandedLloyd, Lloyd, check_enough_pixels, inertia_of
 from gpucube.cluster.seeding import Seeder
-from gpucube.cluster.space import Distances, Nearest, Space
+from gpucube.cluster.space import Space
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands
 from gpucube.engine.estimator import (
-    Transformer,
     check_choice,
-    for_each_cube,
     is_count,
     random_state_of,
 )
 from gpucube.engine.joined import split
-from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
@@ -33,7 +30,7 @@ MAX_CLUSTERS = 16384
 
 
 @storable
-class KMeans(ClusterMixin, Transformer):
+class KMeans(Centroids):
     """k-means. Every iteration is exact, on all pixels; only the seeding uses a sample.
 
     Parameters
@@ -95,11 +92,17 @@ class KMeans(ClusterMixin, Transformer):
 
         `sample_weight` has the spatial shape, or is flat; or it lists one such for each cube.
         """
+        self._fit(X, sample_weight)
+        self._warn()
+        return self
+
+    def _fit(self, X: Any, sample_weight: Any) -> Self:
+        """It does not warn, for methods to which any partition will do."""
         self._check_parameters()
         random = random_state_of(self.random_state)
         with self._open(X) as pixels:
             cube = pixels.cube
-            check_count(cube.n_pixels, self.n_clusters)
+            check_enough_pixels(cube.n_pixels, self.n_clusters)
             weights, weight_unit = _weights(sample_weight, cube)
             if pixels.stages and not pixels.backend.library:
                 pixels.keep()  # or the starts would compute them too
@@ -121,7 +124,7 @@ class KMeans(ClusterMixin, Transformer):
         self.inertia_ = space.inertia(best.inertia) * weight_unit
         self.n_iter_, self.stop_reason_ = best.n_iter, best.stop_reason
         self.n_excluded_ = cube.n_pixels - lloyd.n_valid
-        self._warn(int(np.count_nonzero(best.counts)))
+        self._n_found = int(np.count_nonzero(best.counts))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -140,13 +143,6 @@ class KMeans(ClusterMixin, Transformer):
         """Fit, and return each pixel's distance from each centre."""
         return self._fit_transform(X, out, overwrite, sample_weight=sample_weight)
 
-    @for_each_cube
-    def predict(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
-        """Each pixel's nearest centre, and -2 for no-data. See `transform` for `out`."""
-        with self._open(X) as pixels:
-            step = Nearest(*self._against(pixels))
-            return deliver(pixels, step, Result("cluster", out), overwrite=overwrite)[0]
-
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of these pixels."""
         with self._open(X) as pixels:
@@ -154,19 +150,6 @@ class KMeans(ClusterMixin, Transformer):
             decoding, centres = self._against(pixels)
             inertia = inertia_of(pixels, decoding, centres, weights)
         return -self._space.inertia(inertia) * weight_unit
-
-    def _transform(self, pixels: Spectra, out: Any, overwrite: bool) -> Any:
-        decoding, centres = self._against(pixels)
-        names = [f"distance from cluster {k}" for k in range(len(centres.rows))]
-        step = Distances(decoding, centres, len(names), self._space.unit)
-        return deliver(pixels, step, Result(names, out), overwrite=overwrite)[0]
-
-    def _against(self, pixels: Spectra) -> Any:
-        self._check_fitted_on(pixels.cube)
-        space = self._space
-        if space.normalise:  # the brightness may be any, and a power of two changes no bit
-            space = Space.of(pixels, space.good_bands, normalise=True)
-        return space.against(pixels, self._space.inside(self.cluster_centers_))
 
     def _starts(self, pixels: Spectra, space: Space, weights: Any, random: Any) -> Iterator[Any]:
         if not isinstance(self.init, str):
@@ -198,8 +181,8 @@ class KMeans(ClusterMixin, Transformer):
             raise InputError(f"tol must be a number from 0 up, not {self.tol!r}.")
         check_choice("metric", self.metric, ("euclidean", "cosine"))
 
-    def _warn(self, n_found: int) -> None:
-        if n_found < self.n_clusters:
+    def _warn(self) -> None:
+        if (n_found := self.__dict__.pop("_n_found")) < self.n_clusters:
             message = (
                 f"Only {n_found} distinct clusters were found, not {self.n_clusters}: "
                 "the cube may have too few distinct spectra."
@@ -236,3 +219,13 @@ def _shaped(given: Any, spatial: tuple[int, ...]) -> np.ndarray:
             f"not {weights.dtype} {weights.shape}."
         )
     return np.broadcast_to(weights.reshape(spatial if weights.ndim else ()), spatial)
+
+
+def partition(
+    pixels: Spectra, count: int, max_iter: int, random: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rough clusters for another method: their centres, and one image of all labels on the host."""
+    model = KMeans(count, max_iter=max_iter, random_state=random)._fit(pixels, None)
+    parts = model.labels_ if pixels.cube.part_shapes else [model.labels_]
+    labels = np.concatenate([to_host(part).reshape(-1) for part in parts])
+    return model.cluster_centers_, labels.reshape(pixels.cube.shape[:-1])

@@ -44,6 +44,8 @@ class Clustering(NamedTuple):
 class Lloyd:
     """Runs on one cube, which share their labels' memory and the sketches."""
 
+    _fewest = 0  # valid pixels; 0 stands for one for each centre
+
     def __init__(self, pixels: Spectra, space: Space, weights: np.ndarray | None) -> None:
         self._pixels, self._space, self._decoding = pixels, space, space.decoding(pixels)
         self.labels = pixels.per_pixel(np.int32)
@@ -57,15 +59,12 @@ class Lloyd:
         """Iterate as scikit-learn does. `tol` is a share of the bands' mean variance."""
         if self._variance is None and self._weights is not None:
             self._measure_spread(centres)
-        self.labels.fill(UNASSIGNED)
-        totals, reason, n_iter = np.zeros((len(centres), centres.shape[1] + 2)), "", 0
+        totals: Any = None
+        reason, n_iter = "", 0
         while not reason:
-            moves, n_iter = self._assign(centres), n_iter + 1
-            if self._variance is None:
-                self._take_stock(moves, len(centres))
-            totals = self._updated(totals, moves, centres)
+            totals, n_iter = self.sums(centres, totals), n_iter + 1
             earlier, centres = centres, self._means(centres, totals[:, :-2], totals[:, -2])
-            if moves.tallies[0] == 0:
+            if self._moves.tallies[0] == 0:
                 reason = "no label changed"
             elif np.sum((centres - earlier) ** 2) <= tol * float(self._variance or 0):
                 reason = "tol"
@@ -74,6 +73,19 @@ class Lloyd:
         moves = self.label(centres)
         counts = totals[:, -1] + moves.sizes[:, 1]
         return Clustering(centres, moves.tallies[2], n_iter, reason, counts)
+
+    def sums(self, centres: np.ndarray, earlier: np.ndarray | None) -> np.ndarray:
+        """Assign the pixels, and return each cluster's sums, weight and count.
+
+        `earlier` is what the last call gave, if there was one.
+        """
+        if earlier is None:
+            self.labels.fill(UNASSIGNED)
+            earlier = np.zeros((len(centres), centres.shape[1] + 2))
+        self._moves = self._assign(centres)
+        if self._variance is None:
+            self._take_stock(self._moves, self._fewest or len(centres))
+        return self._updated(earlier, self._moves, centres)
 
     def label(self, centres: np.ndarray) -> Moves:
         """Assign the pixels as `predict` will, and measure the inertia."""
@@ -118,7 +130,7 @@ class Lloyd:
     def _take_stock(self, first: Moves, n_clusters: int) -> None:
         """The first pass moves every valid pixel into a cluster."""
         self.n_valid = int(first.tallies[0])
-        check_count(self.n_valid, n_clusters)
+        check_enough_pixels(self.n_valid, n_clusters)
         mean = first.sums.sum(axis=0) / self.n_valid
         spread = max(first.tallies[1] / self.n_valid - mean @ mean, 0.0)
         self._variance = spread / self._space.good_bands.sum()
@@ -197,7 +209,7 @@ def inertia_of(pixels: Spectra, decoding: Decoding, centres: Centres, weights: A
     return float(pixels.reduce(_Inertia(decoding, centres, shares))[0][2])
 
 
-def check_count(n_valid: int, n_clusters: int) -> None:
+def check_enough_pixels(n_valid: int, n_clusters: int) -> None:
     if not n_valid:
         raise no_valid_pixel()
     if n_valid < n_clusters:

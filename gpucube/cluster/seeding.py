@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
-from gpucube.cluster.lloyd import check_count, no_weight
+from gpucube.cluster.lloyd import check_enough_pixels, no_weight
 from gpucube.cluster.space import Space, SquaredDistances
 from gpucube.engine.bands import spread_pixels
 from gpucube.engine.spectra import Spectra
@@ -46,7 +46,7 @@ class Seeder:
                 break
             size *= 4
         if everything:
-            check_count(int(valid.sum()), n_clusters)
+            check_enough_pixels(int(valid.sum()), n_clusters)
         if not shares.any():
             raise no_weight()
         if not shares.all():

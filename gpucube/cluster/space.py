@@ -51,6 +51,12 @@ class Space:
     def against(self, pixels: Pixels, points: np.ndarray) -> tuple[Decoding, Centres]:
         return self.decoding(pixels), prepare(points, self.normalise, pixels.real)
 
+    def facing(self, pixels: Spectra, spectra: np.ndarray) -> tuple[Decoding, Centres]:
+        """The same for a fitted model's spectra, and another cube than it was fitted to."""
+        # Its brightness may be any, and a power of two changes no bit.
+        space = Space.of(pixels, self.good_bands, normalise=True) if self.normalise else self
+        return space.against(pixels, self.inside(spectra))
+
 
 @dataclass(frozen=True)
 class SquaredDistances(Mapping):
@@ -89,11 +95,42 @@ class Nearest(Mapping):
         backend.assign(tile, self.decoding, self.centres, out.reshape(-1), with_sums=False)
 
 
+@dataclass(frozen=True)
+class Relabelled(Mapping):
+    """Another mapping's labels, looked up in a table. Those below 0 stay."""
+
+    label = "Labelling"
+    width = 1
+    dtype = np.dtype(np.int32)
+    labels: Mapping
+    table: Array
+
+    @classmethod
+    def of(cls, labels: Mapping, table: np.ndarray) -> "Relabelled":
+        return cls(labels, np.concatenate([[-2, -1], table]).astype(np.int32))
+
+    def memory(self, backend: Backend) -> Memory:
+        return self.labels.memory(backend).plus(Memory(16))
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        self.labels(backend, tile, out)
+        out[...] = self.table.take(out + 2)
+
+
+def by_size(sizes: np.ndarray) -> np.ndarray:
+    """New numbers for clusters, with 0 for the largest."""
+    return np.argsort(np.argsort(-sizes, kind="stable"))
+
+
 def mean_spectra(pixels: Spectra, space: Space, labels: Array, n_labels: int) -> np.ndarray:
     """The mean of the pixels with each label from 0 up, given an image of the labels."""
     step = _LabelSums(space.decoding(pixels), pixels.given(labels, np.int32), n_labels)
     sums = pixels.reduce(step)[0] if n_labels else np.empty((0, pixels.width + 1))
     return space.outside(sums[:, :-1] / np.where(sums[:, -1:], sums[:, -1:], np.nan))
+
+
+def label_sums_memory(n_labels: int, n_bands: int) -> Memory:
+    return Memory(40 + n_bands // 16, 16 * n_labels * (n_bands + PANEL))
 
 
 @dataclass(frozen=True)
@@ -104,8 +141,7 @@ class _LabelSums(Reduction):
     n_labels: int
 
     def memory(self, backend: Backend) -> Memory:
-        n_bands = len(self.decoding.gain)
-        return Memory(40 + n_bands // 16, 16 * self.n_labels * (n_bands + PANEL))
+        return label_sums_memory(self.n_labels, len(self.decoding.gain))
 
     def __call__(self, backend: Backend, tile: Tile) -> tuple[Array]:
         return (backend.label_sums(tile, self.decoding, self.labels.read(tile), self.n_labels),)

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
+from gpucube.decomposition.linear import rebuilt_spectra
 from gpucube.engine.bands import widened
 from gpucube.engine.estimator import (
     Transformer,
@@ -98,14 +99,8 @@ class PCA(Transformer):
     def inverse_transform(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
         """Turn (..., n_components_) scores back into spectra, which are NaN in bad bands."""
         check_is_fitted(self, "good_bands_")
-        with self._open(X) as scores:
-            self._check_width(scores.cube, self.n_components_)
-            decoding = scores.decoding(np.ones(self.n_components_, bool))
-            spectra = self.components_ * self.scale_ * self._score_units()[:, None]
-            mean = self.mean_.astype(scores.real)
-            step = _Reconstruction(Projection.of(decoding, spectra), mean, len(mean))
-            names = [f"band {band}" for band in range(self.n_features_in_)]
-            return deliver(scores, step, Result(names, out, self._axis()), overwrite=overwrite)[0]
+        spectra = self.components_ * self.scale_ * self._score_units()[:, None]
+        return rebuilt_spectra(self, X, spectra, self.mean_, out, overwrite)
 
     @for_each_cube
     def score_samples(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
@@ -198,18 +193,6 @@ class PCA(Transformer):
         scores = Projection.of(decoding, self.components_.T * np.sqrt(noise / variances))
         spectra = self.components_ * np.sqrt(variances / noise)[:, None]
         return _Likelihood(WithResidual.of(scores, decoding, spectra), float(constant), n_left > 0)
-
-
-@dataclass(frozen=True)
-class _Reconstruction(Mapping):
-    label = "Reconstructing"
-    product: Projection
-    mean: Array
-    width: int
-
-    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        self.product(backend, tile, out)
-        out += self.mean
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
 """What all our scikit-learn estimators share."""
 
+import math
 import os
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import wraps
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,9 +21,11 @@ from gpucube.cube import Cube
 from gpucube.engine import saving
 from gpucube.engine.bands import axis_problem, columns_problem
 from gpucube.engine.moments import Moments
+from gpucube.engine.multiset import open_all
 from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
-from gpucube.engine.results import check_destinations, entries_of
+from gpucube.engine.results import Result, check_destinations, deliver, entries_of
 from gpucube.engine.spectra import Spectra
+from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -59,6 +64,17 @@ class Estimator(BaseEstimator):
 
     def _open(self, X: Any) -> AbstractContextManager[Spectra]:
         return open_spectra(X, self.backend, self.memory_limit, self.n_jobs)
+
+    def _open_all(self, X: Any) -> AbstractContextManager[list[Spectra]]:
+        """For methods that look at neighbours, and so keep a list's cubes apart."""
+        return open_all(X, self.backend, self.memory_limit, self.n_jobs)
+
+    def _mapped(
+        self, X: Any, step_for: Callable[[Spectra], Mapping], result: Result, overwrite: bool
+    ) -> Any:
+        with self._open(X) as pixels:
+            self._check_fitted_on(pixels.cube)
+            return deliver(pixels, step_for(pixels), result, overwrite=overwrite)[0]
 
     def _record(self, pixels: Spectra, good_bands: np.ndarray, cube: Cube | None = None) -> None:
         cube = pixels.cube if cube is None else cube
@@ -101,6 +117,11 @@ class Estimator(BaseEstimator):
         )
         return entries_of(Cube(bands, wavelength_units=self.wavelength_units_))
 
+    def _on_own_axis(self, out: Any) -> Result:
+        """A result that has the fitted bands."""
+        check_is_fitted(self, "good_bands_")
+        return Result([f"band {band}" for band in range(self.n_features_in_)], out, self._axis())
+
     def _check_fitted_on(self, cube: Cube) -> None:
         check_is_fitted(self, "good_bands_")
         self._check_bands(cube, self.good_bands_)
@@ -142,7 +163,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self, X: Any, y: Any = None, *, out: Any = None, overwrite: bool = False
     ) -> Any:
         """Fit, then transform the same pixels. See `transform` for `out` and `overwrite`."""
-        return self._fit_transform(X, out, overwrite)
+        return self._fit_transform(X, out, overwrite, y=y)
 
     def _fit_transform(self, X: Any, out: Any, overwrite: bool, **options: Any) -> Any:
         if is_multiset(X):
@@ -179,6 +200,26 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
 def is_count(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def check_count(name: str, value: Any, most: float = np.inf, or_none: bool = False) -> None:
+    if not ((or_none and value is None) or (is_count(value) and value <= most)):
+        what = "a count" if most == np.inf else f"a count from 1 to {most}"
+        raise InputError(f"{name} must be {what}{' or None' * or_none}, not {value!r}.")
+
+
+def check_real(name: str, value: Any, most: float = np.inf, or_none: bool = False) -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not ((or_none and value is None) or (is_number and 0 <= value <= most)):
+        what = "from 0 up" if most == np.inf else f"from 0 to {most:g}"
+        raise InputError(f"{name} must be a number {what}{' or None' * or_none}, not {value!r}.")
+
+
+def warn_unconverged(model: Any) -> None:
+    if model.stop_reason_ == "max_iter":
+        name = type(model).__name__
+        message = f"{name} had not converged after {model.max_iter} iterations: raise max_iter."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -15,15 +15,20 @@ from gpucube.layout import runs
 _FLAGS_AT_ONCE = 1 << 14
 
 
-def find_valid(pixels: Spectra, decoding: Decoding, most: float) -> np.ndarray | None:
+def flag_valid(pixels: Spectra, decoding: Decoding, most: float = np.inf) -> np.ndarray | None:
     """Flag the valid pixels, in their order; or give up as soon as there are over `most`."""
     valid, count = np.empty(pixels.count, bool), 0
-    with closing(pixels.each(Projection.of(decoding, np.zeros((pixels.width, 1))))) as tiles:
+    with closing(pixels.each(Projection.zero(decoding))) as tiles:
         for rows, zeros in tiles:
             valid[rows] = to_host(zeros.reshape(-1) == 0)
             if (count := count + int(np.count_nonzero(valid[rows]))) > most:
                 return None
-    if not count:
+    return valid
+
+
+def find_valid(pixels: Spectra, decoding: Decoding, most: float) -> np.ndarray | None:
+    """The same for a fit, which needs some."""
+    if (valid := flag_valid(pixels, decoding, most)) is not None and not valid.any():
         raise no_valid_pixel()
     return valid
 

@@ -53,10 +53,10 @@ class Moments:
     def merged(self, other: "Moments") -> "Moments":
         count, gap = self.count + other.count, other.mean - self.mean
         return replace(
-            self._plus(gap * np.sqrt(self.count * other.count / count), other),
+            self._plus(gap * np.sqrt(self.count * other.count / (count or 1)), other),
             count=count,
             n_excluded=self.n_excluded + other.n_excluded,
-            mean=self.mean + gap * (other.count / count),
+            mean=self.mean + gap * (other.count / (count or 1)),
             eps=max(self.eps, other.eps),
             blur=self.blur + other.blur,
         )
@@ -114,3 +114,46 @@ class Moments:
         # Summing perturbs each product in proportion to its two bands' spreads.
         summed = 2 * (np.abs(axes) @ np.sqrt(blur)) ** 2 / np.sqrt(len(blur))
         return summed + axes**2 @ (4 * blur + stored) + solving
+
+    @property
+    def resolved(self) -> np.ndarray:
+        """Which bands vary by more than their rounding."""
+        stored = (self.mean**2 + self.variances) * self.eps**2
+        return self.variances > stored + 4 * self.blur / self.count
+
+    def whitening(self) -> np.ndarray:
+        """The (bands, rank) weights whose scores have the identity for their mean squares.
+
+        Directions that hold only rounding are left out. The bands' units play no part in that.
+        """
+        if not (resolved := self.resolved).any():
+            return np.zeros((len(resolved), 0))
+        spreads = np.sqrt(self.variances[resolved])
+        scaled = self.restricted(resolved).divided(spreads)
+        values, axes = scaled.axes(min(len(spreads), self.count))
+        kept = values > scaled.rounding(axes)
+        weights = np.zeros((len(resolved), kept.sum()))
+        weights[resolved] = axes[kept].T / np.sqrt(values[kept]) / spreads[:, None]
+        return weights
+
+    def covariance_along(self, weights: np.ndarray) -> np.ndarray:
+        """The mean products of the scores `(pixel - mean) @ weights`."""
+        if self.rows is None:
+            return weights.T @ self.matrix() @ weights / self.count
+        return (scores := self.rows @ weights).T @ scores / self.count
+
+    def blurring(self, weights: np.ndarray) -> np.ndarray:
+        """`rounding` for the columns of any weights, whatever their length and the bands' units."""
+        stored = (self.mean**2 + self.variances) * self.eps**2
+        summed = (np.sqrt(self.blur / self.count + _EPS * self.variances) @ np.abs(weights)) ** 2
+        return stored @ weights**2 + summed
+
+    def cross(self, bands: np.ndarray) -> np.ndarray:
+        """The scatter between some bands and the others."""
+        if self.rows is None:
+            return self.matrix()[np.ix_(bands, ~bands)]
+        return self.rows[:, bands].T @ self.rows[:, ~bands]
+
+    def stored_as(self, other: "Moments") -> "Moments":
+        """For differences, which keep the rounding of the pixels that they are taken between."""
+        return replace(self, mean=np.sqrt(other.mean**2 + other.variances), eps=other.eps)

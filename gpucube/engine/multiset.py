@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.engine.bands import no_valid_pixel
+from gpucube.engine.bands import choose_bands, no_valid_pixel
 from gpucube.engine.moments import Moments
 from gpucube.engine.opening import as_cube, is_multiset, matching, open_spectra, spectra_of
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.summation import measure, moments_of
+from gpucube.errors import InputError
 
 
 @contextmanager
@@ -46,3 +47,11 @@ def pooled_moments(members: list[Spectra], good_bands: np.ndarray) -> Moments:
     if not all(part.count for part in parts):
         raise no_valid_pixel()
     return reduce(Moments.merged, parts)
+
+
+def shared_bands(members: list[Spectra]) -> np.ndarray:
+    """Choose the bands that are good in every cube."""
+    good = np.all([choose_bands(pixels, pixels.cube.good_bands) for pixels in members], axis=0)
+    if not good.any():
+        raise InputError("No band is good in all the cubes: check good_bands.")
+    return good

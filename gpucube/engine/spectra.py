@@ -88,6 +88,13 @@ class Spectra(Pixels):
         """
         return _Derived(self, step, bands)
 
+    def differences(self, step: Mapping, offset: tuple[int, ...]) -> "Spectra":
+        """A mapping's result less that of the neighbour at an offset, in no particular order.
+
+        The image must have room for one such pair.
+        """
+        return _Differences(self, step, offset)
+
     @property
     def stages(self) -> list[tuple[Mapping, np.dtype]]:
         """The steps that lead here from a stored cube, each with the dtype that it computes in."""
@@ -160,6 +167,30 @@ class _Derived(Spectra):
     def keep(self) -> None:
         if self._kept is None:
             self._keep(self._step.label, self.plan(Memory()), self.cube.valid is not None)
+
+
+class _Differences(_Derived):
+    """All pairs are equally far apart in their numbers. Those that cross an edge are not valid."""
+
+    def __init__(self, source: Spectra, step: Mapping, offset: tuple[int, ...]) -> None:
+        super().__init__(source, step)
+        ends = np.array([np.maximum(offset, 0), np.maximum(np.negative(offset), 0)])
+        there, here = source.cube.order.numbers(tuple(ends.T)).tolist()
+        self._offset = offset if there > here else tuple(-along for along in offset)
+        self._gap = abs(there - here)
+        self.count -= self._gap
+        self.reading = self.reading.plus(Memory(self.width * self.dtype.itemsize + 48))
+
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
+        assert isinstance(numbers, range)
+        xp, order = self.backend.xp, self.cube.order
+        values = super()._read(numbers).values
+        values -= super()._read(range(numbers.start + self._gap, numbers.stop + self._gap)).values
+        inside = xp.full(len(numbers), True, bool)
+        places = order.coordinates(xp.arange(len(numbers)) + numbers.start)
+        for place, along, size in zip(places, self._offset, order.shape, strict=True):
+            inside &= (place >= -along) & (place < size - along)
+        return Tile(values, inside, numbers.start)
 
 
 class _Subset(Spectra):

@@ -4,6 +4,7 @@ A step is a frozen dataclass. The engine moves its NumPy arrays to the backend o
 """
 
 import dataclasses
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, padded
+from gpucube.engine.tables import as_is, known_sum
 
 T = TypeVar("T")
 
@@ -34,14 +36,13 @@ class Reduction(Step, ABC):
 
     def merge(self, backend: Backend, total: Any, part: Any) -> Any:
         """Join the partial results of earlier tiles with the next one's."""
-        for running, addend in zip(total, part, strict=True):
-            running += addend
-        return total
+        return [operator.iadd(*pair) for pair in zip(total, part, strict=True)]  # scalars too
 
 
 class Mapping(Step, ABC):
     width: int  # of the output
     is_costly: ClassVar[bool] = False  # its result is worth keeping for a few passes
+    is_looked_up: ClassVar[bool] = False  # it holds one cube's result, and serves no other
     dtype: ClassVar[np.dtype | None] = None  # None: the one that the backend computes in
 
     def out_dtype(self, real: np.dtype) -> np.dtype:
@@ -116,8 +117,61 @@ class Projection(Mapping):
         """`weights` is (bands, outputs)."""
         return cls(decoding, padded(weights, decoding.gain.dtype), weights.shape[1])
 
+    @classmethod
+    def zero(cls, decoding: Decoding) -> "Projection":
+        """It gives 0 for a valid pixel, and NaN for any other."""
+        return cls.of(decoding, np.zeros((len(decoding.gain), 1)))
+
+    @classmethod
+    def plain(cls, weights: np.ndarray, real: np.dtype) -> "Projection":
+        """For a table that another step has written."""
+        return cls.of(as_is(np, len(weights), real), weights)
+
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         backend.project(tile, self.decoding, self.weights, out)
+
+
+@dataclass(frozen=True)
+class Affine(Mapping):
+    """A projection, plus a number for each output."""
+
+    label = "Projecting"
+    product: Projection
+    bias: Array
+    width: int
+
+    @classmethod
+    def of(cls, product: Projection, bias: np.ndarray) -> "Affine":
+        return cls(product, bias.astype(product.weights.dtype), product.width)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        self.product(backend, tile, out)
+        out += self.bias
+
+
+@dataclass(frozen=True)
+class Then(Mapping):
+    """One mapping of another's result."""
+
+    label = "Mapping"
+    first: Mapping
+    second: Mapping
+    real: np.dtype
+    width: int
+
+    @classmethod
+    def of(cls, first: Mapping, second: Mapping, real: np.dtype) -> "Then":
+        return cls(first, second, real, second.width)
+
+    def out_dtype(self, real: np.dtype) -> np.dtype:
+        return self.second.out_dtype(real)
+
+    def memory(self, backend: Backend) -> Memory:
+        between = Memory(self.first.width * self.first.out_dtype(self.real).itemsize)
+        return between.plus(self.first.memory(backend)).plus(self.second.memory(backend))
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        self.second(backend, Tile(self.first.new(backend, tile, self.real), None, tile.start), out)
 
 
 @dataclass(frozen=True)
@@ -161,8 +215,7 @@ class Total(Reduction):
 
     def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, Array]:
         values = self.mapping.new(backend, tile, self.real).reshape(-1)
-        known = values == values
-        return backend.xp.where(known, values, 0).sum(dtype=np.float64), known.sum()
+        return known_sum(backend.xp, values), (values == values).sum()
 
 
 class Largest(Reduction):

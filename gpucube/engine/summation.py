@@ -81,7 +81,7 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     scatter = (upper + np.triu(upper, 1).T - np.outer(drift, drift) * count) * np.outer(unit, unit)
     growth = max(1, _ROUNDING_GROWTH * min(chunk, count) / np.sqrt(count or 1))
     blur = np.finfo(pixels.real).eps * growth * upper.diagonal() * unit**2
-    mean, eps = centre[good] + drift * unit, _stored_eps(pixels)
+    mean, eps = centre[good] + drift * unit, stored_eps(pixels)
     moments = Moments(good, count, n_missing, mean, eps, blur, scatter)
     filled = Moments(good, n_filled, 0, fill[good], eps, 0 * blur, rows=np.empty((0, len(mean))))
     return filled.merged(moments) if n_filled else moments
@@ -95,7 +95,7 @@ def moments_by(library: Library, pixels: Spectra) -> Moments:
     (drift, covariance), count, unit = library.covariance(table), len(table), unit[good]
     scatter = covariance * (count - 1)
     blur = np.finfo(pixels.real).eps * np.trace(scatter) * unit**2  # of its eigendecomposition
-    mean, eps = centre[good] + drift * unit, _stored_eps(pixels)
+    mean, eps = centre[good] + drift * unit, stored_eps(pixels)
     return Moments(
         good, count, cube.n_pixels - count, mean, eps, blur, scatter * np.outer(unit, unit)
     )
@@ -140,7 +140,7 @@ def _chunk(n_pixels: int, n_bands: int) -> int:
     return min(CHUNK, 2 ** int(np.log2(balanced)))
 
 
-def _stored_eps(pixels: Spectra) -> float:
+def stored_eps(pixels: Spectra) -> float:
     return float(np.finfo(shift_dtype(pixels.dtype)).eps)
 
 
@@ -149,12 +149,15 @@ def _from_rows(pixels: Spectra, bands: np.ndarray, choose: bool) -> Moments:
     pixels.budget.require(16 * cube.n_pixels * cube.n_bands)
     spectra = pixels.on_host(range(cube.n_pixels))
     good = judge_bands(cube, bands, np.isnan(spectra).sum(axis=0)) if choose else bands
-    spectra = spectra[:, good]
+    return of_rows(spectra[:, good], good, stored_eps(pixels))
+
+
+def of_rows(spectra: np.ndarray, good: np.ndarray, eps: float) -> Moments:
+    """The moments of a few spectra in the good bands. Those with NaN are left out."""
     rows = spectra[~np.isnan(spectra).any(axis=1)]
     count, blur = len(rows), np.zeros(good.sum())
     centre = rows[0].copy() if count else blur  # constant bands stay exact
     rows -= centre
     drift = rows.sum(axis=0) / max(count, 1)
     rows -= drift
-    eps = _stored_eps(pixels)
-    return Moments(good, count, cube.n_pixels - count, centre + drift, eps, blur, rows=rows)
+    return Moments(good, count, len(spectra) - count, centre + drift, eps, blur, rows=rows)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucube.cluster.kmeans import KMeans
+from gpucube.cluster.space import by_size
 from gpucube.engine.estimator import chosen_components
 from gpucube.engine.multiset import is_multiset
 from gpucube.errors import InputError
@@ -58,7 +59,7 @@ def segment(
         points = points / np.where(varies, spreads, np.inf)
     model = KMeans(n_classes, n_init=_STARTS, random_state=random_state, backend="numpy")
     found = model.fit_predict(points)
-    ranks = np.argsort(np.argsort(-np.bincount(found, minlength=n_classes), kind="stable"))
+    ranks = by_size(np.bincount(found, minlength=n_classes))
     labels = np.full(len(table), -2, np.int32)
     labels[valid] = found = ranks[found]
     parts = np.split(labels, np.cumsum([image[..., 0].size for image in images])[:-1])

@@ -92,6 +92,10 @@ class Prepared:
     def __init__(self, chain: Chain, cube: Cube, blank: np.ndarray, band_axis: int) -> None:
         backend = backends.select(chain.settings[0], 1)
         work = chain.planned(Spectra(cube, backend, Budget(backend, None)))
+        if work.step.is_looked_up:
+            raise InputError(
+                f"A {type(chain.last).__name__} needs a whole image at once: call its predict."
+            )
         self._stages = [
             (uploaded(step, backend), real)
             for step, real in [*work.pixels.stages, (work.step, work.pixels.real)]

@@ -5,13 +5,14 @@ from typing import Any
 
 from sklearn import pipeline
 
-from gpucube import preprocessing  # noqa: F401
+from gpucube import preprocessing  # noqa: F401  (each of these makes its classes storable)
 from gpucube.backends import check_name
-from gpucube.cluster import hdbscan, kmeans  # noqa: F401  (each makes its classes storable)
-from gpucube.decomposition import pca  # noqa: F401
+from gpucube.cluster import hdbscan, hierarchical, kmeans, quadtree, rx, som  # noqa: F401
+from gpucube.decomposition import bands, gaussians, ica, mnf, pca, sparse  # noqa: F401
 from gpucube.engine import saving
 from gpucube.engine.estimator import Estimator
 from gpucube.errors import InputError
+from gpucube.supervised import curve, lda, nearest, qda, regression  # noqa: F401
 from gpucube.unmixing import mcr, nnls, vca  # noqa: F401
 
 

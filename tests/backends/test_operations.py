@@ -323,3 +323,17 @@ def test_values_that_are_only_scaled(ops, dtype, n_bands, width):
     amounts = to_host(out)[present].astype(float)
     expected = amounts.T @ np.hstack([values[present].astype(float) * gain, amounts])
     assert_close(to_host(products), expected, tolerance(dtype))
+
+
+@pytest.mark.parametrize("case", [TILES[0], ("f4", 135, 35), ("f8", 13, 32), *TILES[-1:]], ids=str)
+def test_mahalanobis(ops, case):
+    tile, decoding, meaning, _ = make_tile(ops, *case)
+    rng, real, n_bands = np.random.default_rng(0), decoding.gain.dtype, case[2]
+    means = padded(rng.normal(size=(3, n_bands)), real)
+    factors = np.zeros((3, *[means.shape[1]] * 2), real)
+    factors[:, :n_bands, :n_bands] = np.triu(rng.normal(size=(3, n_bands, n_bands)))
+    panels = factors.reshape(3, means.shape[1], -1, 16).transpose(0, 2, 1, 3).copy()
+    out = ops.xp.empty((len(meaning), 3), real)
+    ops.mahalanobis(tile, decoding, ops.xp.asarray(means), ops.xp.asarray(panels), out)
+    scores = (meaning - means[:, None, :n_bands]) @ factors[:, :n_bands]
+    assert_close(to_host(out), np.sum(scores**2, axis=2).T, tolerance(case[0]))

@@ -135,3 +135,9 @@ def test_a_reconstruction_on_disk_keeps_the_spectral_axis(tmp_path):
     stored = pca.inverse_transform(pca.transform(cube), out=tmp_path / "a.hdr")
     for name in ("wavelengths", "wavelength_units", "good_bands"):
         assert np.array_equal(getattr(stored, name), getattr(cube, name))
+
+
+def test_the_score_is_the_mean_over_all_tiles(backend):
+    table = np.random.default_rng(0).normal(size=(900, 6)) * np.linspace(1, 9, 900)[:, None]
+    model = PCA(2, backend=backend, memory_limit=50_000).fit(table)
+    assert model.score(table) == pytest.approx(model.score_samples(table).mean())

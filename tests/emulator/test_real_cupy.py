@@ -33,6 +33,7 @@ SPECIALISATIONS = {
         "project": [(t, quads) for t in STORED for quads in (1, 2, 3, 4)],
         "decode": [(t,) for t in STORED],
         "residual_norms": [(t,) for t in STORED],
+        "mahalanobis": [(t,) for t in STORED],
     },
     "extremes.cu": {
         name: [(t,) for t in REAL]

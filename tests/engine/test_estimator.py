@@ -28,6 +28,8 @@ def expected_failures(model):
     if isinstance(model, gpucube.KMeans):
         reason = "repeating a pixel changes the random draws, as it does in scikit-learn"
         return {"check_sample_weight_equivalence_on_dense_data": reason}
+    if isinstance(model, gpucube.QuadtreeSegmenter):
+        return {"check_methods_sample_order_invariance": "a class depends on the neighbours'"}
     return dict.fromkeys(TIED_TO_BANDS, BANDS) if isinstance(model, gpucube.NNLS) else {}
 
 
@@ -42,6 +44,21 @@ def expected_failures(model):
         gpucube.MCRALS(),
         gpucube.VCA(2, method="classic"),
         gpucube.NNLS(np.array([[1.0, 0.2, 0.1], [0.1, 0.9, 0.5]])),
+        gpucube.MNF(),
+        gpucube.SparsePCA(max_iter=5),
+        gpucube.ICA(max_iter=5),
+        gpucube.BandGroups(1),
+        gpucube.GaussianBasis(1),
+        gpucube.QuadtreeSegmenter(2, max_iter=2),
+        gpucube.SOM((3, 1), n_epochs=4),
+        gpucube.HierarchicalClustering(),
+        gpucube.RX(),
+        gpucube.NearestMean(),
+        gpucube.LDA(),
+        gpucube.QDA(),
+        gpucube.PLS(1),
+        gpucube.PCR(),
+        gpucube.LatentCurveDensity(4, n_points=8, max_iter=2),
     ],
     expected_failed_checks=expected_failures,
 )

@@ -69,6 +69,13 @@ def every_step(cube, endmembers, amounts, backend):
     ):
         step.transform(Cube(cube, good_bands=np.arange(20) != 3), out=np.empty_like(values))
     gpucube.PCA(2, **options).fit(step.transform(Cube(cube))[..., 2:])
+    more = support.more_methods(**options)
+    for model in more.values():
+        result_of(model.fit(cube, support.target_for(model, amounts)), cube)
+    more["mnf"].denoise(cube), more["mnf"].residual(cube), more["sparse"].path(cube, [0.1])
+    more["nearest"].transform(cube), more["qda"].predict_log_proba(cube)
+    more["curve"].transform(cube), more["curve"].score_samples(cube)
+    more["ica"].set_params(fun="exp", tol=1).fit(cube)
     classifier = LogisticRegression().fit(endmembers, range(3))
     gpucube.apply(classifier, cube, **options)
     gpucube.apply(gpucube.Pipeline([("a", pca), ("b", gpucube.NNLS(np.eye(2)))]), cube)

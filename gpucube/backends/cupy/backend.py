@@ -96,6 +96,7 @@ class CupyBackend:
     moments = staticmethod(moments.moments)
     residual_norms = staticmethod(project.residual_norms)
     decode = staticmethod(project.decode)
+    mahalanobis = staticmethod(project.mahalanobis)
     project = staticmethod(project.project)
     squared_norms = staticmethod(extremes.squared_norms)
     ball_sums = staticmethod(extremes.ball_sums)

@@ -26,3 +26,9 @@ def residual_norms(tile: Tile, decoding: Decoding, amounts: Any, spectra: Any, o
     launch(
         "project.residual_norms", (tile.values.dtype,), (blocks_for(len(out), BLOCK),), *arguments
     )
+
+
+def mahalanobis(tile: Tile, decoding: Decoding, means: Any, factors: Any, out: Any) -> None:
+    arguments = *tile_arguments(tile, decoding), means, factors, *means.shape, out
+    grid = (blocks_for(len(out), BLOCK) * len(means),)
+    launch("project.mahalanobis", (tile.values.dtype,), grid, *arguments)

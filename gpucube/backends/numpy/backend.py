@@ -17,6 +17,7 @@ from gpucube.backends.numpy import (
     host_memory,
     labelled,
     lines,
+    mahalanobis,
     moments,
     neighbours,
     nnls,
@@ -113,6 +114,7 @@ class NumpyBackend:
     decode = staticmethod(decode.decode)
     label_sums = staticmethod(labelled.label_sums)
     search_memory = staticmethod(neighbours.memory)
+    mahalanobis = staticmethod(mahalanobis.mahalanobis)
     project = staticmethod(project.project)
     squared_norms = staticmethod(extremes.squared_norms)
     ball_sums = staticmethod(extremes.ball_sums)

@@ -123,6 +123,13 @@ class Blocks(Spectra):
         derived._persist(values)
         return derived
 
+    def differences(self, step: Mapping, offset: tuple[int, ...]) -> "Blocks":
+        values = self.lazy(step)
+        here = tuple(slice(max(-along, 0), -along if along > 0 else None) for along in offset)
+        there = tuple(slice(max(along, 0), along if along < 0 else None) for along in offset)
+        ahead = values[there].rechunk(values[here].chunks)
+        return Blocks(Cube(values[here] - ahead), self.backend, self._workers)
+
     def without(self, step: Mapping) -> "Blocks":
         flags = self._tasks(tasks.mapped_on_host, step, 1, self.real)
         earlier = () if self._valid is None else (self._valid,)

@@ -14,11 +14,14 @@ __all__ = [
     "RawModule",
     "abs",
     "arange",
+    "arcsin",
     "argsort",
     "asarray",
+    "bincount",
     "concatenate",
     "cuda",
     "empty",
+    "exp",
     "flatnonzero",
     "from_dlpack",
     "full",
@@ -26,8 +29,10 @@ __all__ = [
     "log",
     "maximum",
     "minimum",
+    "multiply",
     "ndarray",
     "sqrt",
+    "tanh",
     "where",
     "zeros",
 ]
@@ -43,8 +48,9 @@ def _with_out(function):
     return ufunc
 
 
-abs, minimum, where = map(on_numpy, (np.abs, np.minimum, np.where))
-log, maximum, sqrt = map(_with_out, (np.log, np.maximum, np.sqrt))
+abs, where = map(on_numpy, (np.abs, np.where))
+arcsin, exp, log, sqrt, tanh = map(_with_out, (np.arcsin, np.exp, np.log, np.sqrt, np.tanh))
+maximum, minimum, multiply = map(_with_out, (np.maximum, np.minimum, np.multiply))
 
 
 def _minimum_at(a, indices, b):
@@ -60,6 +66,11 @@ minimum.at = _minimum_at
 def flatnonzero(a):
     cuda.get_current_stream().synchronize()
     return on_numpy(np.flatnonzero)(a)
+
+
+def bincount(x, minlength=None):
+    cuda.get_current_stream().synchronize()
+    return on_numpy(np.bincount)(x, minlength=minlength or 0)
 
 
 def argsort(a, kind=None):

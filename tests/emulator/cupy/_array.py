@@ -162,12 +162,18 @@ def _check_alike(host, device):
         raise ValueError(f"Shape mismatch: {host.shape} and {device.shape}")
 
 
+def _float64_product(a, b):
+    assert a.dtype == b.dtype == np.float64, "cuBLAS may compute float32 products in TF32"
+    return a @ b
+
+
 def _add_operators():
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or"):
         plain, in_place = (getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i"))
         setattr(ndarray, f"__{name}__", on_numpy(plain))
         setattr(ndarray, f"__i{name}__", on_numpy(in_place))
         setattr(ndarray, f"__r{name}__", on_numpy(lambda a, b, plain=plain: plain(b, a)))
+    ndarray.__matmul__ = on_numpy(_float64_product)
     for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert"):
         setattr(ndarray, f"__{name}__", on_numpy(getattr(operator, name)))
 

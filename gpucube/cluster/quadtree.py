@@ -1,0 +1,305 @@
+"""Segmentation in which neighbouring pixels tend to share a class."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from gpucube.backends import beside, to_host
+from gpucube.backends.host.centres import MISSING
+from gpucube.backends.protocol import Array, Backend, Memory, Tile
+from gpucube.cluster import markov
+from gpucube.cluster.kmeans import KMeans
+from gpucube.cluster.lloyd import check_enough_pixels
+from gpucube.cluster.markov import Markov
+from gpucube.cluster.patches import patches_of, starts
+from gpucube.cluster.space import by_size
+from gpucube.engine.bands import widened
+from gpucube.engine.estimator import (
+    Estimator,
+    check_choice,
+    check_count,
+    check_real,
+    for_each_cube,
+    random_state_of,
+    warn_unconverged,
+)
+from gpucube.engine.joined import with_axis
+from gpucube.engine.multiset import pooled_moments, shared_bands
+from gpucube.engine.opening import is_multiset
+from gpucube.engine.results import Result
+from gpucube.engine.saving import storable
+from gpucube.engine.spectra import Spectra
+from gpucube.engine.state import PerPixel
+from gpucube.engine.steps import Decoded, Mapping
+from gpucube.engine.windows import Windows
+from gpucube.errors import InputError
+
+MOST_BANDS, _MOST_CLASSES = 32, 64
+_TRIAL_ROUNDS = 6  # of each start
+
+
+@storable
+class QuadtreeSegmenter(ClusterMixin, Estimator):
+    """Gaussian classes on a Markov quadtree, fitted by EM. Reduce the cube to a few images first.
+
+    Parameters
+    ----------
+    n_clusters : int, default 4
+        At most 64, on at most 32 images.
+    mode : {"joint", "separate"}, default "joint"
+        "separate" segments each image alone. Then k-means combines the maps, in which each pixel
+        has its class's mean.
+    max_iter : int, default 200
+    tol : float, default 1e-4
+        Stop once a pixel's mean log-likelihood gains less.
+    random_state : int, RandomState or None
+    backend, memory_limit, n_jobs
+        Where and within what to compute, as in every estimator.
+
+    Attributes
+    ----------
+    labels_ : int32 array of the input's spatial shape
+        The class with the highest posterior marginal. 0 is the largest, and -2 no-data.
+    cluster_centers_ : (n_clusters, bands) array
+    covariances_, transitions_ : (n_clusters, good bands, good bands), (n_clusters, n_clusters)
+        If joint. A row of transitions has the chances of a child's classes, given its parent's.
+    band_labels_ : int32 (..., good bands) array
+        If separate: each image's own map, with 0 for its darkest class.
+    log_likelihood_ : float
+        The mean for a pixel.
+    n_iter_, n_excluded_ : int
+    stop_reason_ : "tol" or "max_iter"
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 4,
+        *,
+        mode: str = "joint",
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        random_state: Any = None,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.mode = mode
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.backend = backend
+        self.memory_limit = memory_limit
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to an image, a line scan or a volume; or to a list, with a tree for each."""
+        check_count("n_clusters", self.n_clusters, _MOST_CLASSES)
+        check_choice("mode", self.mode, ("joint", "separate"))
+        check_count("max_iter", self.max_iter)
+        check_real("tol", self.tol)
+        random = random_state_of(self.random_state)
+        with self._open_all(X) as members:
+            good, count = self._standardise(members)
+            images = [self._windows(pixels, good) for pixels in members]
+            for windows in images:
+                windows.keep()
+            patches = np.concatenate([patches_of(windows, count, random) for windows in images])
+            parts = [self._em(images, bands, patches, random) for bands in _bands(self.mode, good)]
+            self._models, likelihoods, rounds, converged = map(list, zip(*parts, strict=True))
+            for name in ("band_labels_", "covariances_", "transitions_", "_combiner"):
+                self.__dict__.pop(name, None)
+            found = (
+                self._joint(images, good) if self.mode == "joint" else self._apart(images, random)
+            )
+            self._record(members[0], good, with_axis([pixels.cube for pixels in members]))
+        for name, maps in found.items():
+            setattr(self, name, maps if is_multiset(X) else maps[0])
+        self.n_excluded_ = sum(pixels.count for pixels in members) - count
+        self.log_likelihood_ = float(sum(likelihoods) / count - np.log(self._spreads).sum())
+        self.n_iter_, self.stop_reason_ = max(rounds), "tol" if all(converged) else "max_iter"
+        warn_unconverged(self)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None) -> Any:
+        """Fit, and return `labels_`."""
+        return self._fit_labels(X)
+
+    @for_each_cube
+    def predict(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
+        """Segment another image with the fitted classes and transitions."""
+
+        def step(pixels: Spectra) -> Mapping:
+            windows = self._windows(pixels, self.good_bands_)
+            if not hasattr(self, "_combiner"):
+                labels = _labels(self._models[0], windows, slice(None))
+            else:
+                combiner = self._as_self(copy.copy(self._combiner), pixels)
+                labels = combiner.predict(self._points(self._band_labels(windows)))
+            return _LookedUp(pixels.given(labels[..., None], np.int32), 1, True)
+
+        return self._mapped(X, step, Result("cluster", out), overwrite)
+
+    @available_if(lambda self: self.mode == "joint")
+    @for_each_cube
+    def predict_proba(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
+        """Each pixel's (..., n_clusters) posterior marginals, given the whole image."""
+        check_is_fitted(self, "transitions_")
+        count = len(self.transitions_)
+
+        def step(pixels: Spectra) -> Mapping:
+            windows = self._windows(pixels, self.good_bands_)
+            blank = _blank(pixels, count, np.nan, pixels.real)
+            image = _painted(blank, self._models[0], windows, slice(None), lambda p: p, np.nan)
+            return _LookedUp(pixels.given(image, pixels.real), count, False)
+
+        names = [f"probability of cluster {k}" for k in range(count)]
+        return self._mapped(X, step, Result(names, out), overwrite)
+
+    def _standardise(self, members: list[Spectra]) -> tuple[np.ndarray, int]:
+        if (good := shared_bands(members)).sum() > MOST_BANDS:
+            raise InputError(
+                f"The quadtree takes at most {MOST_BANDS} images, not {good.sum()} bands: reduce "
+                "the cube first, as with PCA or BandGroups."
+            )
+        moments = pooled_moments(members, good)
+        check_enough_pixels(moments.count, self.n_clusters)
+        spreads = np.where(moments.resolved, np.sqrt(moments.variances), np.abs(moments.mean))
+        self._centre, self._spreads = moments.mean, np.where(spreads, spreads, 1)
+        return good, moments.count
+
+    def _windows(self, pixels: Spectra, good: np.ndarray) -> Windows:
+        frame = widened(self._centre, good, 0.0), widened(self._spreads, good, 1.0)
+        reader = Decoded.of(pixels.decoding(good, *frame), good)
+        return Windows(pixels, reader, markov.memory(reader.width, self.n_clusters))
+
+    def _em(
+        self, images: list[Windows], bands: slice, patches: np.ndarray, random: Any
+    ) -> tuple[Markov, float, int, bool]:
+        """Try each start for a few rounds, and go on from the likeliest."""
+        n_iter, trials = min(_TRIAL_ROUNDS, self.max_iter), []
+        for start in starts(patches[..., bands], self.n_clusters, random):
+            climb = markov.climb(start, images, bands)
+            trials.append((*list(islice(climb, n_iter))[-1], climb))
+        model, tallies, climb = max(trials, key=lambda trial: trial[1].log_likelihood)
+        gain, least = np.inf, self.tol * tallies.monomials[:, 0].sum()
+        while gain > least and n_iter < self.max_iter:
+            earlier, (model, tallies) = tallies.log_likelihood, next(climb)
+            gain, n_iter = tallies.log_likelihood - earlier, n_iter + 1
+        return model, tallies.log_likelihood, n_iter, gain <= least
+
+    def _joint(self, images: list[Windows], good: np.ndarray) -> dict[str, list[Array]]:
+        maps = [_labels(self._models[0], windows, slice(None)) for windows in images]
+        maps, order = _renumbered(maps, self.n_clusters)
+        model = self._models[0] = self._models[0].ordered(order)
+        self.cluster_centers_ = widened(self._centre + model.means * self._spreads, good, np.nan)
+        self.covariances_ = model.covariances * np.outer(self._spreads, self._spreads)
+        self.transitions_ = model.transitions
+        return {"labels_": maps}
+
+    def _apart(self, images: list[Windows], random: Any) -> dict[str, list[Array]]:
+        self._models = [model.ordered(model.means[:, 0].argsort()) for model in self._models]
+        own = [self._band_labels(windows) for windows in images]
+        combiner = KMeans(self.n_clusters, n_init=5, random_state=random.randint(2**31))
+        self._as_self(combiner, images[0].pixels)._fit([self._points(one) for one in own], None)
+        maps, order = _renumbered(combiner.__dict__.pop("labels_"), self.n_clusters)
+        combiner.cluster_centers_ = combiner.cluster_centers_[order]
+        means = self._centre + combiner.cluster_centers_ * self._noise() * self._spreads
+        good = images[0].reader.decoding.gain != 0
+        self._combiner, self.cluster_centers_ = combiner, widened(means, good, np.nan)
+        return {"labels_": maps, "band_labels_": own}
+
+    def _as_self(self, model: KMeans, pixels: Spectra) -> KMeans:
+        settings = {"memory_limit": self.memory_limit, "n_jobs": self.n_jobs}
+        return model.set_params(backend=pixels.backend.name, **settings)
+
+    def _band_labels(self, windows: Windows) -> Array:
+        maps = _blank(windows.pixels, len(self._models), MISSING, np.int32)
+        for k, model in enumerate(self._models):
+            maps[..., k] = _labels(model, windows, slice(k, k + 1))
+        return maps
+
+    def _noise(self) -> np.ndarray:
+        return np.sqrt([model.covariances.mean() for model in self._models])
+
+    def _points(self, band_labels: Array) -> Array:
+        """Each map with its classes' means, in units of its noise: a clear one counts more."""
+        with beside(band_labels) as xp:
+            points = xp.empty(band_labels.shape, np.float32)
+            for k, (model, noise) in enumerate(zip(self._models, self._noise(), strict=True)):
+                means = np.append([np.nan, np.nan], model.means / noise).astype(np.float32)
+                points[..., k] = xp.asarray(means).take(band_labels[..., k] + 2)
+        return points
+
+
+def _bands(mode: str, good: np.ndarray) -> list[slice]:
+    return [slice(None)] if mode == "joint" else [slice(k, k + 1) for k in range(good.sum())]
+
+
+def _blank(pixels: Spectra, width: int, fill: float, dtype: Any) -> Array:
+    xp = np if pixels.cube.device_array is None else pixels.backend.xp
+    return xp.full((*pixels.cube.shape[:-1], width), fill, dtype)
+
+
+def _labels(model: Markov, windows: Windows, bands: slice) -> Array:
+    blank = _blank(windows.pixels, 1, MISSING, np.int32)
+    image = _painted(blank, model, windows, bands, lambda p: p.argmax(axis=0)[None], MISSING)
+    return image.reshape(image.shape[:-1])
+
+
+def _painted(
+    image: Array,
+    model: Markov,
+    windows: Windows,
+    bands: slice,
+    convert: Callable[[Array], Array],
+    fill: float,
+) -> Array:
+    """Fill a (..., width) image with what `convert` makes of the (classes, ...) marginals."""
+    backend = windows.pixels.backend
+
+    def paint(number: int, posteriors: Array, seen: Array) -> None:
+        part = backend.xp.where(seen, convert(posteriors), fill)
+        part = part.transpose(*range(1, part.ndim), 0)
+        image[windows.boxes[number]] = part if backend.owns(image) else to_host(part)
+
+    markov.sweep(model, windows, bands, paint)
+    return image
+
+
+def _renumbered(maps: list[Array], count: int) -> tuple[list[Array], np.ndarray]:
+    """With 0 for the largest class; and the classes' old numbers."""
+    sizes = np.zeros(count + 2, np.int64)
+    for labels in maps:
+        with beside(labels) as xp:
+            sizes += to_host(xp.bincount(labels.reshape(-1) + 2, minlength=count + 2))
+    table = np.concatenate([[MISSING, -1], ranks := by_size(sizes[2:])]).astype(np.int32)
+    for labels in maps:
+        with beside(labels) as xp:
+            labels[...] = xp.asarray(table).take(labels + 2)
+    return maps, np.argsort(ranks)
+
+
+@dataclass(frozen=True)
+class _LookedUp(Mapping):
+    label = "Writing"
+    is_looked_up = True
+    image: PerPixel
+    width: int
+    is_labels: bool
+
+    def out_dtype(self, real: np.dtype) -> np.dtype:
+        return np.dtype(np.int32) if self.is_labels else real
+
+    def memory(self, backend: Backend) -> Memory:
+        return Memory(24 * self.width)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[...] = self.image.read(tile)
