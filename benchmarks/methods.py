@@ -26,7 +26,7 @@ from gpucube.synthetic import scene
 
 Run = Callable[[np.ndarray, np.ndarray], Any]  # from the cube and its abundances
 _SMALL = 70  # pixels a side, for the exact tree
-_SPARSE_ROUNDS = 10
+_SPARSE_ROUNDS = 10  # for the peer, whose time is thus a lower bound
 
 
 class Case(NamedTuple):
@@ -103,7 +103,7 @@ def _cases() -> dict[str, Case]:
     return {
         "mnf": Case(gpucube.MNF(7), {"Spectral Python": _mnf}),
         "sparse": Case(
-            gpucube.SparsePCA(**sparse),
+            gpucube.SparsePCA(7, alpha=1),
             {m: _sklearn(decomposition.SparsePCA(**sparse, method=m)) for m in ("cd", "lars")},
         ),
         "ica": Case(gpucube.ICA(7, random_state=0), {"eigh": _sklearn(ica(whiten_solver="eigh"))}),
@@ -183,7 +183,7 @@ def _report(name: str, case: Case, truth: Any, options: Any) -> None:
     runs = {"gpucube": partial(_ours, case, options.backend, cube, amounts)}
     runs["gpucube"]()
     runs |= {label: partial(peer, cube, amounts) for label, peer in peers.items()}
-    is_comparable = peers and name not in ("micro tree", "som")
+    is_comparable = peers and name not in ("sparse", "micro tree", "som")
     if is_comparable:  # in float32 a peer may be quick, and wrong
         label, first = next(iter(peers.items()))
         runs[exact := f"{label}, float64"] = lambda: first(

@@ -241,6 +241,9 @@ class Backend(Protocol):
     def in_place(self, arranged: Any, run: range, dtype: np.dtype) -> Any:
         """A stand-in for a run's table that operations on tiles read with no copy; or None."""
 
+    def for_float64(self, values: Array) -> Array:
+        """A tile's values, in a form that operations can read with a float64 decoding."""
+
     def store(self, table: Array, pieces: list[Any]) -> None:
         """Spread a table over pieces (..., width) of any layout. Leave it alone until `flush`."""
 

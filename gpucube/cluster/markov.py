@@ -8,7 +8,7 @@ only their roots need be held at once. Arrays are (classes, ...) and in float64.
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,9 +87,11 @@ class _Nodes(NamedTuple):
 class _Subtree:
     """The sweep up from some nodes, ready for the sweep down."""
 
-    def __init__(self, xp: Any, nodes: _Nodes, transitions: Array, n_levels: int) -> None:
+    def __init__(
+        self, xp: Any, nodes: _Nodes, transitions: Array, n_levels: int, log_factor: Any = 0.0
+    ) -> None:
         self._xp, self._transitions, self._levels = xp, transitions, []
-        self.log_factor: Any = 0.0  # that has been divided out of the evidence
+        self.log_factor = log_factor  # that has been divided out of the evidence
         for _ in range(n_levels):
             messages = _times(transitions, nodes.evidence)
             self._levels.append((nodes, messages))
@@ -139,37 +141,34 @@ def sweep(
     xp = windows.pixels.backend.xp
     polynomials, transitions = xp.asarray(model.polynomials()), xp.asarray(model.transitions)
 
-    def upward(image: Array) -> tuple[Array, Array, _Subtree]:
-        seen = image[:1] == image[:1]
-        logs = _times(polynomials, monomials := _monomials(xp, image[bands], seen))
+    n_classes, n_axes = len(model.means), max(1, sum(len(span) > 1 for span in windows.spans))
+    trees = windows.shelf((16 * n_classes + 1) * 2**n_axes // (2**n_axes - 1) + 8)
+
+    def monomials_of(image: Array) -> Array:
+        return _monomials(xp, image[bands], image[:1] == image[:1])
+
+    def upward(image: Array) -> _Subtree:
+        logs = _times(polynomials, monomials_of(image))
         logs -= (peaks := logs.max(axis=0))
         xp.maximum(logs, -100, out=logs)  # no class is ruled out, and no product is denormal
-        tree = _Subtree(xp, _Nodes(xp.exp(logs, out=logs), seen), transitions, windows.n_levels)
-        tree.log_factor = tree.log_factor + peaks.sum()
-        return monomials, seen, tree
+        leaves = _Nodes(xp.exp(logs, out=logs), image[:1] == image[:1])
+        return _Subtree(xp, leaves, transitions, windows.n_levels, peaks.sum())
 
     def root_of(number: int, image: Array) -> list[np.ndarray]:
-        return [to_host(part).reshape(-1) for part in upward(image)[2].root]
+        tree = trees.get(number, partial(upward, image))
+        return [to_host(part).reshape(-1) for part in tree.root]
 
     def tally(number: int, image: Array) -> Tallies:
-        monomials, seen, tree = upward(image)
-        if top is None:  # the window is the whole image
-            ends = _top(model, [[to_host(part).reshape(-1) for part in tree.root]], windows)
-        own = (ends if top is None else top)[0][:, number].reshape(tree.root.evidence.shape)
+        tree = trees.get(number, partial(upward, image))
+        own = roots[:, number].reshape(tree.root.evidence.shape)
         posteriors, pairs = tree.downward(xp.asarray(own.copy()))
         if use:
-            use(number, posteriors, seen)
-        sums = _flat(posteriors) @ _flat(monomials).transpose()
-        found = Tallies(to_host(sums), to_host(pairs), float(tree.log_factor))
-        return found.plus(ends[1]) if top is None else found
+            use(number, posteriors, image[:1] == image[:1])
+        sums = _flat(posteriors) @ _flat(monomials_of(image)).transpose()
+        return Tallies(to_host(sums), to_host(pairs), float(tree.log_factor))
 
-    top = None
-    if len(windows.boxes) > 1:
-        top = _top(model, list(windows.each("Gathering evidence", root_of)), windows)
-    total = top[1] if top else Tallies(0, 0, 0.0)
-    for part in windows.each("Segmenting", tally):
-        total = total.plus(part)
-    return total
+    roots, above = _top(model, list(windows.each("Gathering evidence", root_of)), windows)
+    return reduce(Tallies.plus, windows.each("Segmenting", tally), above)
 
 
 def _top(model: Markov, roots: list[Any], windows: Windows) -> tuple[np.ndarray, Tallies]:

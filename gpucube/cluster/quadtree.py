@@ -57,7 +57,7 @@ class QuadtreeSegmenter(ClusterMixin, Estimator):
         "separate" segments each image alone. Then k-means combines the maps, in which each pixel
         has its class's mean.
     max_iter : int, default 200
-    tol : float, default 1e-4
+    tol : float, default 1e-3
         Stop once a pixel's mean log-likelihood gains less.
     random_state : int, RandomState or None
     backend, memory_limit, n_jobs
@@ -84,7 +84,7 @@ class QuadtreeSegmenter(ClusterMixin, Estimator):
         *,
         mode: str = "joint",
         max_iter: int = 200,
-        tol: float = 1e-4,
+        tol: float = 1e-3,
         random_state: Any = None,
         backend: str = "auto",
         memory_limit: int | str | None = None,
@@ -270,7 +270,8 @@ def _painted(
         part = part.transpose(*range(1, part.ndim), 0)
         image[windows.boxes[number]] = part if backend.owns(image) else to_host(part)
 
-    markov.sweep(model, windows, bands, paint)
+    if windows.boxes:
+        markov.sweep(model, windows, bands, paint)
     return image
 
 

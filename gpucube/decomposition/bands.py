@@ -5,12 +5,11 @@ from functools import reduce
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 from scipy.spatial.distance import pdist, squareform
-from sklearn.cluster import AgglomerativeClustering
 
 from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Memory
+from gpucube.cluster.agglomeration import cut, linkage_of
 from gpucube.decomposition.fastica import FastICA
 from gpucube.decomposition.linear import Linear, check_varies, peak_signs
 from gpucube.engine.bands import widened
@@ -31,7 +30,7 @@ _ICA_AXES, _ICA_ROUNDS, _ICA_TOL = 4, 200, 1e-6
 
 @storable
 class BandGroups(Linear):
-    """Merge bands bottom-up into groups, and keep one axis of each.
+    """Merge bands bottom-up into groups, by Ward's rule, and keep one axis of each.
 
     Each band is standardised. At every scale, two bands lie apart by the area between their
     cumulative histograms, plus the distance between the barycentres of their bright parts.
@@ -96,9 +95,9 @@ class BandGroups(Linear):
                     f"n_groups={self.n_groups} is more than this cube's "
                     f"n_features={len(varying.mean)} bands that vary: ask for fewer."
                 )
-            distances = squareform(sum(_distances(p, moments, self.n_scales) for p in members))
+            distances = reduce(np.add, (_distances(p, moments, self.n_scales) for p in members))
             groups = np.full(len(moments.mean), -1)
-            groups[moments.resolved] = self._merged(distances)
+            groups[moments.resolved] = self._merged(distances, len(varying.mean))
             self._record_moments(members[0], moments, with_axis([m.cube for m in members]))
         axes = self._axes(X, moments, groups)
         # Least squares from each group's score to its own bands.
@@ -106,18 +105,13 @@ class BandGroups(Linear):
         self._settle(good, moments.mean, axes.T, shapes / np.sum(shapes * axes, 1, keepdims=True))
         self.components_, self.groups_ = self._weights.T, widened(groups, good, -2)
         used = varying.good_bands
-        self.distances_ = widened(widened(distances, used, np.nan).T, used, np.nan)
+        self.distances_ = widened(widened(squareform(distances), used, np.nan).T, used, np.nan)
         return self
 
-    def _merged(self, distances: np.ndarray) -> np.ndarray:
-        if (count := len(distances)) == 1:
-            return np.zeros(1, int)
-        chain = scipy.sparse.eye(count, k=1) if self.contiguous else None
-        merging = AgglomerativeClustering(
-            self.n_groups, metric="precomputed", linkage="average", connectivity=chain
-        )
-        _, firsts, groups = np.unique(merging.fit_predict(distances), True, True)
-        return np.argsort(np.argsort(firsts))[groups]
+    def _merged(self, distances: np.ndarray, count: int) -> np.ndarray:
+        if self.contiguous:
+            return _ward_in_runs(squareform(distances), self.n_groups)
+        return cut(linkage_of(distances, np.ones(count), "ward"), self.n_groups)
 
     def _axes(self, X: Any, moments: Moments, groups: np.ndarray) -> np.ndarray:
         axes = np.zeros((self.n_groups, len(groups)))
@@ -128,6 +122,21 @@ class BandGroups(Linear):
                 axis = _least_gaussian(pixels, moments, own) if is_ica else own.axes(1)[1][0]
                 axes[k, groups == k] = axis / np.linalg.norm(axis)
         return axes * peak_signs(axes)[:, None]
+
+
+def _ward_in_runs(distances: np.ndarray, n_groups: int) -> np.ndarray:
+    """Drop the border between two runs of bands that adds least to their scatter, and repeat."""
+    sums = np.pad((distances**2).cumsum(axis=0).cumsum(axis=1), (1, 0))
+
+    def scatter(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        return (sums[ends, ends] - 2 * sums[starts, ends] + sums[starts, starts]) / (ends - starts)
+
+    borders = np.arange(len(sums))
+    while len(borders) > n_groups + 1:
+        own = scatter(borders[:-1], borders[1:])
+        costs = scatter(borders[:-2], borders[2:]) - own[:-1] - own[1:]
+        borders = np.delete(borders, costs.argmin() + 1)
+    return np.repeat(range(n_groups), np.diff(borders))
 
 
 def _least_gaussian(pixels: Spectra, whole: Moments, group: Moments) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Moments that are fit to be inverted: in float64 throughout, of all pixels or of each group."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from gpucube.engine.bands import no_valid_pixel, overflow
 from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import PerPixel
-from gpucube.engine.steps import Decoded, Reduction
+from gpucube.engine.steps import Projection, Reduction
 from gpucube.engine.summation import frame_of, of_rows, stored_eps
-from gpucube.engine.tables import as_is
+from gpucube.engine.tables import known_sum
 
 _WIDE = np.dtype(np.float64)
 _EPS = float(np.finfo(_WIDE).eps)
@@ -24,8 +24,8 @@ def wide_moments(pixels: Spectra, good: np.ndarray, centre: np.ndarray | None = 
     if centre is None and pixels.count < good.sum():
         return _from_rows(pixels, good, np.zeros(pixels.cube.shape[:-1], np.int32), 1)[0]
     centre = frame_of(pixels, good)[0] if centre is None else centre
-    step = _GroupSums(pixels.in_float64().decoding(good, centre), None, 1)
-    return _moments(pixels, step, good, centre, [pixels.count])[0]
+    sums = pixels.reduce(_Sums(pixels.in_float64().decoding(good, centre)))
+    return _moments(pixels, good, centre, pixels.count, *sums)
 
 
 def group_moments(
@@ -38,46 +38,47 @@ def group_moments(
     centre = frame_of(pixels, good)[0]
     decoding = pixels.in_float64().decoding(good, centre)
     step = _GroupSums(decoding, pixels.given(groups, np.int32), n_groups)
-    return _moments(pixels, step, good, centre, sizes.tolist())
+    found = zip(sizes.tolist(), *pixels.reduce(step), strict=True)
+    return [_moments(pixels, good, centre, *own) for own in found]
 
 
 def joint_moments(pixels: Spectra, good: np.ndarray, targets: np.ndarray) -> Moments:
     """Of the bands and then the columns of a (..., targets) image, where that is not NaN."""
-    known = ~np.isnan(targets).any(axis=-1)
-    groups, both = known.astype(np.int32) - 1, np.append(good, np.ones(targets.shape[-1], bool))
+    known = is_known(targets)
+    both = np.append(good, np.ones(targets.shape[-1], bool))
     if known.sum() < good.sum():
         rows = np.hstack([_rows(pixels, good, known), targets[known]])
         moments = of_rows(rows, both, stored_eps(pixels))
     else:
-        centre, typical = frame_of(pixels, good)[0], targets[known].mean(axis=0)
-        step = _JointSums(
-            as_is(np, int(both.sum()), _WIDE),
-            pixels.given(groups, np.int32),
-            1,
-            Decoded.of(pixels.decoding(good, centre), good),
-            pixels.given(targets - typical, _WIDE),
+        centre, typical = (
+            frame_of(pixels, good)[0],
+            targets[np.unravel_index(known.argmax(), known.shape)],
         )
-        everything, centre = np.ones(both.sum(), bool), np.append(centre[good], typical)
-        (found,) = _moments(pixels, step, everything, centre, [int(known.sum())])
-        moments = replace(found, good_bands=both)
+        decoding = pixels.in_float64().decoding(good, centre)
+        step = _JointSums(Projection.zero(decoding), pixels.given(targets, _WIDE), typical)
+        count, sums, products = pixels.reduce(step)
+        centre, size = np.append(centre, typical), int(known.sum())
+        moments = _moments(pixels, both, centre, size, count, sums, products)
     if not moments.count:
         raise no_valid_pixel()
     return moments
 
 
+def is_known(targets: np.ndarray) -> np.ndarray:
+    return ~np.isnan(np.einsum("...k->...", targets))  # `any` is slow along a short axis
+
+
 def _moments(
-    pixels: Spectra, step: Reduction, good: np.ndarray, centre: np.ndarray, sizes: list[int]
-) -> list[Moments]:
-    found = []
-    for size, count, sums, products in zip(sizes, *pixels.reduce(step), strict=True):
-        upper = np.triu(products if good.all() else products[np.ix_(good, good)])
-        if not np.isfinite(upper).all():
-            raise overflow()
-        drift, count = sums[good] / max(count, 1), int(count)
-        scatter = upper + np.triu(upper, 1).T - np.outer(drift, drift) * count
-        blur, mean = 8 * _EPS * upper.diagonal(), centre[good] + drift
-        found.append(Moments(good, count, size - count, mean, stored_eps(pixels), blur, scatter))
-    return found
+    pixels: Spectra, good: np.ndarray, centre: np.ndarray, size: int, *sums: np.ndarray
+) -> Moments:
+    count, values, products = int(sums[0]), *sums[1:]
+    upper = np.triu(products if good.all() else products[np.ix_(good, good)])
+    if not np.isfinite(upper).all():
+        raise overflow()
+    drift = values[good] / max(count, 1)
+    scatter = upper + np.triu(upper, 1).T - np.outer(drift, drift) * count
+    blur, mean = 8 * _EPS * upper.diagonal(), centre[good] + drift
+    return Moments(good, count, size - count, mean, stored_eps(pixels), blur, scatter)
 
 
 def _rows(pixels: Spectra, good: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -93,13 +94,13 @@ def _from_rows(
     return [of_rows(rows[own == k], good, stored_eps(pixels)) for k in range(n_groups)]
 
 
-def members(backend: Backend, tile: Tile, groups: PerPixel | None) -> Iterator[tuple[int, Array]]:
-    """Each group that a tile has, with its rows there: None if those are all."""
-    own = np.zeros(1, int) if groups is None else to_host(groups.read(tile))
+def members(backend: Backend, tile: Tile, groups: PerPixel) -> Iterator[tuple[int, Array]]:
+    """Each group, below 2**15, that a tile has, with its rows there: None if those are all."""
+    own = to_host(groups.read(tile))
     if own.min() == own.max():
         yield from [(int(own[0]), None)] if own[0] >= 0 else []
         return
-    order = np.argsort(own, kind="stable")
+    order = np.argsort(own.astype(np.int16), kind="stable")  # which sorts by radix
     for rows in np.split(order, np.flatnonzero(np.diff(own[order])) + 1):
         if own[rows[0]] >= 0:
             yield int(own[rows[0]]), backend.xp.asarray(rows)
@@ -112,46 +113,84 @@ def taken(tile: Tile, rows: Array) -> Tile:
     return Tile(tile.values.take(rows, axis=0), valid, tile.start)
 
 
+def _summed(backend: Backend, tile: Tile, decoding: Decoding) -> tuple[Array, Array, Array]:
+    no_fill = backend.xp.full(len(decoding.gain), np.nan, _WIDE)
+    tile = tile._replace(values=backend.for_float64(tile.values))
+    census, sums, products = backend.moments(tile, decoding, no_fill, CHUNK)
+    return len(tile.values) - census[-2], sums, products
+
+
+def _summing_memory(backend: Backend, width: int) -> Memory:
+    converted = Memory(0 if backend.xp is np else 8 * width)
+    return converted.plus(backend.moments_memory(width, _WIDE))
+
+
+@dataclass(frozen=True)
+class _Sums(Reduction):
+    label = "Measuring the covariance"
+    tile_factor = 2
+    decoding: Decoding
+
+    def memory(self, backend: Backend) -> Memory:
+        return _summing_memory(backend, len(self.decoding.gain))
+
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, ...]:
+        return _summed(backend, tile, self.decoding)
+
+
 @dataclass(frozen=True)
 class _GroupSums(Reduction):
     label = "Measuring covariances"
+    tile_factor = 4  # each tile has a matrix for every group
     needs_table = True
     decoding: Decoding
-    groups: PerPixel | None
+    groups: PerPixel
     n_groups: int
 
     def memory(self, backend: Backend) -> Memory:
         width = len(self.decoding.gain)
-        own = Memory(16 * width + 48, 8 * self.n_groups * (width + 1) ** 2)
-        return own.plus(backend.moments_memory(width, _WIDE))
-
-    def widened(self, backend: Backend, tile: Tile, rows: Array) -> Tile:
-        part = taken(tile, rows)
-        return part._replace(values=part.values.astype(_WIDE, copy=False))
+        own = Memory(8 * width + 48, 8 * self.n_groups * (width + 1) ** 2)
+        return own.plus(_summing_memory(backend, width))
 
     def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, ...]:
-        xp, width = backend.xp, len(self.decoding.gain)
-        counts, sums, products = (xp.zeros((self.n_groups, *[width] * n)) for n in range(3))
-        no_fill = xp.full(width, np.nan, _WIDE)
+        shapes = [(self.n_groups, *[len(self.decoding.gain)] * n) for n in range(3)]
+        counts, sums, products = map(backend.xp.zeros, shapes)
         for k, rows in members(backend, tile, self.groups):
-            part = self.widened(backend, tile, rows)
-            census, sums[k], products[k] = backend.moments(part, self.decoding, no_fill, CHUNK)
-            counts[k] = len(part.values) - census[-2]
+            counts[k], sums[k], products[k] = _summed(backend, taken(tile, rows), self.decoding)
         return counts, sums, products
 
 
 @dataclass(frozen=True)
-class _JointSums(_GroupSums):
-    reader: Decoded
+class _JointSums(Reduction):
+    label = "Measuring cross moments"
+    tile_factor = 2
+    zero: Projection
     targets: PerPixel
+    typical: Array
 
     def memory(self, backend: Backend) -> Memory:
-        return super().memory(backend).plus(Memory(8 * len(self.reader.decoding.gain)))
+        width, count = len(self.zero.weights), len(self.typical)
+        own = Memory(40 * count + 24, 8 * (width + count) ** 2)
+        return own.plus(_summing_memory(backend, width)).plus(
+            backend.residual_sums_memory(count, width)
+        )
 
-    def widened(self, backend: Backend, tile: Tile, rows: Array) -> Tile:
-        part, targets = taken(tile, rows), self.targets.read(tile)
-        table = backend.xp.empty((len(part.values), len(self.decoding.gain)), _WIDE)
-        n_bands, real = self.reader.width, self.reader.decoding.gain.dtype
-        table[:, :n_bands] = self.reader.new(backend, part, real)
-        table[:, n_bands:] = targets if rows is None else targets.take(rows, axis=0)
-        return Tile(table, None, tile.start)
+    def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, ...]:
+        xp, decoding, width = backend.xp, self.zero.decoding, len(self.zero.weights)
+        tile = tile._replace(values=backend.for_float64(tile.values))
+        targets = self.targets.read(tile) - self.typical
+        targets += self.zero.new(backend, tile, _WIDE) * targets.sum(axis=1)[:, None]  # or NaN
+        known = targets[:, 0] == targets[:, 0]
+        sums, products = (
+            xp.zeros(width + len(self.typical)),
+            xp.zeros((width + len(self.typical),) * 2),
+        )
+        count, sums[:width], products[:width, :width] = _summed(
+            backend, tile._replace(valid=known), decoding
+        )
+        ones = xp.full(len(self.typical), 1, _WIDE)
+        products[:, width:] = backend.residual_sums(tile, decoding, targets, ones, None)[
+            0
+        ].transpose()
+        sums[width:] = known_sum(xp, targets)
+        return count, sums, products

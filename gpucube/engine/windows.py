@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -16,6 +17,25 @@ from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, uploaded
 
 _TILE_FACTOR = 4  # a pyramid's upper levels are small, and cost calls all the same
+
+
+class Shelf:
+    """Keeps what is made for as many windows as the budget has room for."""
+
+    def __init__(self, budget: Budget, count: int, bytes_for_each: int) -> None:
+        self._room = budget.reserve(self, count, bytes_for_each)
+        self._kept: dict[int, Any] = {}
+        budget.may_evict(self)
+
+    def get(self, number: int, make: Callable[[], Any]) -> Any:
+        if (found := self._kept.get(number)) is None:
+            found = make()
+            if number < self._room:
+                self._kept[number] = found
+        return found
+
+    def forget(self) -> None:
+        self._room, self._kept = 0, {}
 
 
 class Windows:
@@ -45,36 +65,30 @@ class Windows:
         # Dask's pixels come to the client, whose room the workers' budget does not tell.
         here = pixels.cube.blocks is None
         self._budget = pixels.budget if here else Budget(pixels.backend, pixels.budget.limit)
-        self._kept: dict[int, Array] = {}
-        self._n_kept, self._window_bytes = 0, max(1, _area(sizes, self.n_levels) * one_pixel)
+        self._area, self._images = _area(sizes, self.n_levels), Shelf(self._budget, 0, 1)
 
     def keep(self) -> None:
         """Say that many passes follow."""
-        self._n_kept = self._budget.reserve(self, len(self.boxes), self._window_bytes)
-        self._budget.may_evict(self)
+        self._images = self.shelf(self.reader.width * self.pixels.real.itemsize)
 
-    def forget(self) -> None:
-        self._kept, self._n_kept = {}, 0
+    def shelf(self, bytes_per_pixel: int) -> Shelf:
+        return Shelf(self._budget, len(self.boxes), max(1, self._area * bytes_per_pixel))
 
     def each(self, label: str, job: Callable[[int, Array], Any]) -> Generator[Any, None, None]:
         """Yield `job(number, image)` for each box. The image is (bands, ...), NaN for no-data."""
         backend, plan = self.pixels.backend, Plan(1, self._n_workers)
 
         def on_one(run: range) -> Any:
-            return job(run.start, self._image(run.start))
+            return job(run.start, self._images.get(run.start, partial(self._image, run.start)))
 
         with closing(run_pass(backend, self._budget, label, on_one, plan, len(self.boxes))) as done:
             yield from (result for _, result in done)
 
     def _image(self, number: int) -> Array:
-        if (image := self._kept.get(number)) is None:
-            pixels, places = self.pixels, np.mgrid[self.boxes[number]]
-            numbers = pixels.cube.order.numbers(tuple(places.reshape(len(places), -1)))
-            table = self._ready.new(pixels.backend, pixels.tile(numbers), pixels.real)
-            image = table.transpose().copy().reshape(-1, *places.shape[1:])
-            if number < self._n_kept:
-                self._kept[number] = image
-        return image
+        pixels, places = self.pixels, np.mgrid[self.boxes[number]]
+        numbers = pixels.cube.order.numbers(tuple(places.reshape(len(places), -1)))
+        table = self._ready.new(pixels.backend, pixels.tile(numbers), pixels.real)
+        return table.transpose().copy().reshape(-1, *places.shape[1:])
 
 
 def _spans(valid: np.ndarray) -> list[range]:

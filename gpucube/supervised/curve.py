@@ -22,12 +22,13 @@ from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Mapping, Projection
 from gpucube.errors import InputError
 from gpucube.supervised.classifier import Probabilistic, class_names
-from gpucube.supervised.lifting import Curve, Sums, equidistant, lifted
+from gpucube.supervised.lifting import Curve, equidistant, lifted
 from gpucube.supervised.targets import Classes, classes_in
 from gpucube.supervised.tubes import Densities, Latent, LogSum, Responsibilities, Tube
 
 MOST_BANDS = 32
-_STIFFEST, _EASING = 0.2, 0.95  # a curve that bends too soon folds over itself
+_STIFFEST, _EASING_ROUNDS = 0.2, 30  # a curve that bends too soon folds over itself
+_CLEARLY_BETTER = 0.01  # in a pixel's log-likelihood
 
 
 @storable
@@ -58,7 +59,7 @@ class LatentCurveDensity(Probabilistic, Transformer):
     Attributes
     ----------
     centres_, latent_ : (classes, n_centres, bands) and (classes, n_centres) arrays
-        They start at the end that is lower on the class's first principal axis.
+        They start at the end that is lower on the principal axis that they grew from.
     points_, point_latent_ : the same for the `n_points`
     covariances_ : (classes, good bands, good bands) array
         The kernels.
@@ -141,22 +142,30 @@ class LatentCurveDensity(Probabilistic, Transformer):
         return _Frame(part, white)
 
     def _em(self, pixels: Spectra, places: PerPixel, frames: list["_Frame"]) -> list[Curve]:
-        curves = [Curve.along(frame.first_axis(), self.n_centres) for frame in frames]
-        smoothness, likelihoods = max(_STIFFEST, self.smoothness), np.full(len(frames), np.inf)
-        self.n_iter_, self.stop_reason_ = 0, ""
-        while not self.stop_reason_:
+        """A curve that is deeper than wide zigzags from the first axis, so the second is tried."""
+
+        def step(curves: list[Curve], smoothness: float) -> tuple[list[Curve], np.ndarray]:
             tubes = [frame.tube(pixels, curve) for frame, curve in zip(frames, curves, strict=True)]
             products, logs = pixels.reduce(Responsibilities(tuple(tubes), places))
-            earlier, likelihoods = likelihoods, logs / self.class_counts_
-            for k, (curve, own) in enumerate(zip(curves, products, strict=True)):
-                sums = Sums(own[-1], own[:-1].T @ np.linalg.inv(curve.whitening()))
-                curves[k] = curve.refitted(sums, smoothness)
+            pairs = zip(curves, products, strict=True)
+            merits = logs / self.class_counts_ - [curve.penalty(smoothness) for curve in curves]
+            return [curve.refitted(curve.sums(own), smoothness) for curve, own in pairs], merits
+
+        easing = np.geomspace(_STIFFEST, max(self.smoothness, 0.01), _EASING_ROUNDS)
+        easing = easing[easing > self.smoothness][: self.max_iter - 1].tolist()
+        trials = []
+        for which in range(min(2, len(frames[0].white))):
+            curves = [Curve.along(frame.axis(which), self.n_centres) for frame in frames]
+            for smoothness in [*easing, self.smoothness]:
+                curves, merits = step(curves, smoothness)
+            trials.append((curves, merits))
+        is_first = trials[0][1] + _CLEARLY_BETTER >= trials[-1][1]
+        curves = [trials[0 if first else -1][0][k] for k, first in enumerate(is_first)]
+        self.n_iter_, self.stop_reason_, merits = len(easing) + 1, "max_iter", np.array(np.inf)
+        while self.stop_reason_ != "tol" and self.n_iter_ < self.max_iter:
+            earlier, (curves, merits) = merits, step(curves, self.smoothness)
             self.n_iter_ += 1
-            if smoothness == self.smoothness and np.abs(likelihoods - earlier).max() <= self.tol:
-                self.stop_reason_ = "tol"
-            elif self.n_iter_ == self.max_iter:
-                self.stop_reason_ = "max_iter"
-            smoothness = max(smoothness * _EASING - 1e-4, self.smoothness)
+            self.stop_reason_ = "tol" if np.abs(merits - earlier).max() <= self.tol else "max_iter"
         return curves
 
     def _settle(self, frames: list["_Frame"], curves: list[Curve]) -> None:
@@ -215,8 +224,8 @@ class _Frame:
     moments: Moments
     white: np.ndarray
 
-    def first_axis(self) -> np.ndarray:
-        axis = self.moments.axes(1)[1][0] @ self.white
+    def axis(self, which: int) -> np.ndarray:
+        axis = self.moments.axes(which + 1)[1][which] @ self.white
         return axis / np.linalg.norm(axis)
 
     def tube(self, pixels: Spectra, curve: Curve) -> "Tube":

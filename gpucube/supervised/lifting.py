@@ -34,6 +34,15 @@ class Curve:
     def whitening(self) -> np.ndarray:
         return np.linalg.inv(np.linalg.cholesky(self.kernel)).T
 
+    def sums(self, products: np.ndarray) -> Sums:
+        """From `[scores, 1].T @ responsibilities`, where the scores are whitened by the kernel."""
+        return Sums(products[-1], products[:-1].T @ np.linalg.cholesky(self.kernel).T)
+
+    def penalty(self, smoothness: float) -> float:
+        """On each pixel's log-likelihood."""
+        bends = np.diff(self.centres, 2, axis=0) @ self.whitening()
+        return float(smoothness**4 * len(self.centres) ** 3 * np.sum(bends**2) / 2)
+
     def refitted(self, sums: Sums, smoothness: float) -> "Curve":
         """EM's M step. The penalty smooths over about this share of the curve's length."""
         count, (n_centres, width) = sums.counts.sum(), sums.values.shape

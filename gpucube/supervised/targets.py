@@ -12,6 +12,7 @@ from gpucube import io
 from gpucube.backends import to_host
 from gpucube.backends.host.centres import MISSING
 from gpucube.cube import Cube
+from gpucube.engine.groups import is_known
 from gpucube.errors import InputError
 
 _MOST_CLASSES = 4096
@@ -69,13 +70,15 @@ def amounts_in(y: Any, cube: Cube) -> tuple[np.ndarray, bool]:
     """A (..., targets) image with NaN where they are unknown, and whether y had that last axis."""
     values = _image(y, cube)
     try:
-        amounts = values.astype(np.float64, casting="unsafe" if values.dtype == object else "safe")
+        amounts = values.astype(
+            np.float64, copy=False, casting="unsafe" if values.dtype == object else "safe"
+        )
     except (TypeError, ValueError):
         raise InputError(f"y must be numbers, not {values.dtype}: for classes, use LDA.") from None
     if np.isinf(amounts).any():
         raise InputError("y holds infinity: put NaN where there is no value.")
     amounts = amounts.reshape(*cube.shape[:-1], -1)
-    if np.isnan(amounts).any(axis=-1).all():
+    if not is_known(amounts).any():
         raise InputError("y has NaN for every pixel: give some a value for each target.")
     return amounts, values.ndim == cube.ndim
 

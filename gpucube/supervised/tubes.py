@@ -58,6 +58,7 @@ class Responsibilities(Reduction):
     """EM's E step. For each class: `[scores, 1].T @ shares`, and the log-likelihood."""
 
     label = "Fitting curves"
+    tile_factor = 8  # each class in a tile costs a dozen calls
     needs_table = True
     tubes: tuple[Tube, ...]
     places: PerPixel

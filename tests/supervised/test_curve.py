@@ -64,3 +64,10 @@ def test_it_refuses_whole_spectra_and_flat_classes():
         LatentCurveDensity().fit(np.eye(33))
     with pytest.raises(InputError, match="does not vary"):
         LatentCurveDensity().fit(np.eye(3))
+
+
+def test_a_curve_that_is_deeper_than_wide_does_not_zigzag():
+    rng = np.random.default_rng(0)
+    hidden = rng.uniform(-1, 1, 1500)
+    table = np.c_[hidden, 2.5 * hidden**2] + rng.normal(0, 0.05, (1500, 2))
+    assert abs(spearmanr(LatentCurveDensity().fit_transform(table)[:, 0], hidden)[0]) > 0.99

@@ -88,6 +88,9 @@ class CupyBackend:
     def in_place(self, arranged: Any, run: range, dtype: Any) -> None:
         """The kernels read tables only."""
 
+    def for_float64(self, values: Any) -> Any:
+        return values.astype("float64", copy=False)
+
     def store(self, table: Any, pieces: list[Any]) -> None:
         transfer.store(table, pieces, self._downlink)
 

@@ -88,6 +88,10 @@ class NumpyBackend:
     def owns(self, array: Any) -> bool:
         return isinstance(array, np.ndarray)
 
+    def for_float64(self, values: Any) -> Any:
+        """The loops convert as they read."""
+        return values
+
     def tree_order(self, points: np.ndarray) -> np.ndarray:
         return splitting.tree_order(points, self._share)
 
