@@ -22,6 +22,7 @@ lint: .venv-test/lint-ready
 scale: .venv-bench/ready
 	$(<D)/bin/python -m benchmarks.formats
 	$(<D)/bin/python -m benchmarks.preprocessing
+	$(<D)/bin/python -m benchmarks.methods
 	for part in files workers batch; do $(<D)/bin/python -m benchmarks.scale $$part || exit; done
 
 bench: .venv-bench/ready

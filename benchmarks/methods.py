@@ -196,14 +196,14 @@ def _report(name: str, case: Case, truth: Any, options: Any) -> None:
         print(line + (f"  quantisation error {result:.4f}" if name == "som" else ""), flush=True)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="which cases; default: all")
     parser.add_argument("--backend", default="numpy")
     parser.add_argument("--side", type=int, default=700)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     spectral.settings.show_progress, truth = False, scene(options.side)
     warnings.simplefilter("ignore")
     for name, case in _cases().items():

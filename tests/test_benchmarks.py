@@ -75,3 +75,12 @@ def test_the_benchmark_of_preprocessing_runs(backend):
     assert len(list(preprocessing.filters(backend, 2, "", 1))) == len(preprocessing.FILTERS)
     if not support.is_slow(backend):
         assert float(preprocessing.frames(backend, 1).split()[-1]) < 1e-4
+
+
+def test_the_benchmark_of_the_other_methods_runs(capsys):
+    from benchmarks import methods
+
+    methods.main(["mnf|nearest", "--side", "24", "--rounds", "1"])
+    errors = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    assert len(errors) == 6
+    assert max(errors) < 0.01

@@ -1,6 +1,7 @@
 """The manual's examples run, each page's in order."""
 
 import re
+import shutil
 
 import pytest
 
@@ -22,6 +23,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
         support.need_dask()
     if page.name == "libraries.md":
         support.module("xarray")
+    if page.name == "l1448.md":
+        support.module("astropy")
+        shutil.copy(support.data("radio/l1448_13co.fits"), tmp_path)
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for example in examples(page):

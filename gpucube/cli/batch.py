@@ -10,6 +10,7 @@ from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -147,8 +148,9 @@ class Batch:
             return "Skipped"
         with progress(lambda *_: None), self._chain.pending(item.cube) as work:
             step, entries = work.step, dict[str, Any]()
-            if self._chain.method == "predict":
-                step, entries = classes.as_classes(step, self._chain.last)
+            if self._chain.method == "predict" and not is_regressor(last := self._chain.last):
+                labels = last._places(work.pixels) if is_classifier(last) else step
+                step, entries = classes.as_classes(labels, last)
             result = work.result._replace(
                 out=item.result,
                 entries=(work.result.entries or {}) | entries | {output.ORIGIN: item.origin},

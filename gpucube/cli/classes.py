@@ -1,8 +1,9 @@
 """What the clustering commands share: classification images, and their parts of the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,32 +11,57 @@ from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cli import figures
 from gpucube.cli.report import Section
 from gpucube.cluster.selection import NOISE
+from gpucube.cluster.space import Relabelled
 from gpucube.colours import NOISE_COLOUR, palette
 from gpucube.cube import Cube
 from gpucube.engine.steps import Mapping
 from gpucube.io import output
 from gpucube.layout import runs
+from gpucube.supervised.classifier import class_names
 
 _LABELS_AT_ONCE = 1 << 20
+_LARGEST_KEPT = 4095
 
 
 def cluster_names(count: int) -> list[str]:
     return [f"cluster {k + 1}" for k in range(count)]
 
 
-def _legend(model: Any) -> tuple[list[str], np.ndarray]:
-    """The classes' names and colours. Noise is the last."""
-    if not hasattr(model, "n_clusters_"):
-        count = len(model.cluster_centers_)
-        return cluster_names(count), palette(count)
-    count = model.n_clusters_
-    return [*cluster_names(count), "noise"], np.vstack([palette(count), NOISE_COLOUR])
+class Legend(NamedTuple):
+    names: list[str]  # of the numbers from 1 on
+    colours: np.ndarray
+    numbers: np.ndarray  # of the model's own clusters or classes
+    has_rest: bool  # whether the last number is for noise, or for rejected pixels
+
+
+def legend_of(model: Any) -> Legend:
+    """Classes keep their own numbers, where an ENVI classification can hold them."""
+    if not hasattr(model, "classes_"):
+        count = getattr(model, "n_clusters_", None)
+        count, rest = (
+            len(model.cluster_centers_) if count is None else count,
+            ["noise"] * hasattr(model, "outlier_scores_"),
+        )
+        own, numbers = cluster_names(count), np.arange(1, count + 1)
+    else:
+        classes, own = model.classes_, class_names(model.classes_)
+        rest = ["rejected"] * (hasattr(model, "_rejects") and model._rejects())
+        are_numbers = classes.dtype.kind in "iuf" and 0 < classes[0] <= classes[-1] <= _LARGEST_KEPT
+        numbers = classes.astype(int) if are_numbers else np.arange(1, len(own) + 1)
+    names, colours = (
+        np.full(numbers.max(initial=0), "unused", object),
+        np.zeros((numbers.max(initial=0), 3)),
+    )
+    names[numbers - 1], colours[numbers - 1] = own, palette(len(own))
+    return Legend(
+        [*names, *rest], np.vstack([colours, *[NOISE_COLOUR] * len(rest)]), numbers, bool(rest)
+    )
 
 
 def _entries(model: Any) -> dict[str, Any]:
-    names, colours = _legend(model)
+    names, colours, *_ = legend_of(model)
     return {
-        "band names": ["cluster"],
+        "band names": ["class" if hasattr(model, "classes_") else "cluster"],
         "file type": "ENVI Classification",
         "data ignore value": 0,
         "classes": len(names) + 1,
@@ -51,7 +77,7 @@ def _numbered(xp: Any, labels: Array, n_classes: int) -> Array:
 
 def write_classes(path: Path, cube: Cube, labels: Any, model: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the image as it is written, and the colours of its classes."""
-    names, colours = _legend(model)
+    names, colours, *_ = legend_of(model)
     with output.create(path, cube, _entries(model), np.min_scalar_type(len(names)), False) as image:
         flat, labels = image.reshape(-1), np.asarray(labels).reshape(-1)
         for run in runs(len(flat), _LABELS_AT_ONCE):
@@ -60,8 +86,11 @@ def write_classes(path: Path, cube: Cube, labels: Any, model: Any) -> tuple[np.n
 
 
 def as_classes(labels: Mapping, model: Any) -> tuple[Mapping, dict[str, Any]]:
-    """The step and the header's entries for the same image, from a step that gives labels."""
+    """The step and the header's entries for the same image, from a step that gives clusters, or
+    places in `classes_`."""
     entries = _entries(model)
+    if hasattr(model, "classes_"):
+        labels = Relabelled.of(labels, legend_of(model).numbers - 1)
     return _Classes(labels, entries["classes"] - 1), entries
 
 
@@ -83,11 +112,16 @@ class _Classes(Mapping):
 
 
 def picture(
-    heading: str, text: str, classes: np.ndarray, colours: np.ndarray, cube: Cube
+    heading: str,
+    text: str,
+    classes: np.ndarray,
+    colours: np.ndarray,
+    cube: Cube,
+    names: Sequence[str] = (),
 ) -> Section:
     place = " This is the volume's middle slice." if classes.ndim > 2 else ""
     text = f"{text}, and no-data in black.{place}"
-    return Section(heading, text, lambda: figures.classes(classes, colours, cube))
+    return Section(heading, text, lambda: figures.classes(classes, colours, cube, names))
 
 
 def mean_spectra(means: np.ndarray, sizes: list[int], cube: Cube, kind: str) -> Section:

@@ -2,12 +2,13 @@
 
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import gpucube
+from gpucube.cli import general
 from gpucube.cli.options import (
     SUFFIXES,
     Backend,
@@ -27,9 +28,7 @@ from gpucube.cli.options import (
     connected,
     with_shared,
 )
-
-if TYPE_CHECKING:
-    from gpucube.cube import Cube
+from gpucube.cli.running import run_stages
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -77,7 +76,7 @@ def analyze(
         "seed": seed,
     }
     stages = [unmixing.STAGE, kmeans.stage("kmeans.npz")] if clusters else [unmixing.STAGE]
-    _run([shared.reading.open(path)], settings, stages, out, shared)
+    run_stages([shared.reading.open(path)], settings, stages, out, shared)
 
 
 @app.command()
@@ -106,7 +105,7 @@ def unmix(
         "sum_to_one": sum_to_one,
     }
     stages = [stage(library, library_variable, library_band_axis)]
-    _run([shared.reading.open(path)], settings, stages, out, shared)
+    run_stages([shared.reading.open(path)], settings, stages, out, shared)
 
 
 @app.command()
@@ -125,7 +124,7 @@ def kmeans(
 
     settings = {"cube": str(path), "clusters": clusters, "metric": metric, "restarts": restarts}
     settings |= {"seed": seed}
-    _run([shared.reading.open(path)], settings, [kmeans.stage()], out, shared)
+    run_stages([shared.reading.open(path)], settings, [kmeans.stage()], out, shared)
 
 
 @app.command()
@@ -169,7 +168,7 @@ def hdbscan(
         "max_samples": max_samples,
         "seed": seed,
     }
-    _run([shared.reading.open(path)], settings, [hdbscan.STAGE], out, shared)
+    run_stages([shared.reading.open(path)], settings, [hdbscan.STAGE], out, shared)
 
 
 @app.command()
@@ -218,7 +217,11 @@ def mcr(
         "seed": seed,
     }
     cubes = [shared.reading.open(path) for path in paths]
-    _run(cubes, settings, [mcr.stage(len(cubes))], out, shared)
+    run_stages(cubes, settings, [mcr.stage(len(cubes))], out, shared)
+
+
+for _command in general.COMMANDS:
+    app.command()(_command)
 
 
 @app.command()
@@ -268,7 +271,7 @@ def demo(
         "components": None,
         "sum_to_one": True,
     }
-    _run(
+    run_stages(
         [cube],
         settings | {"seed": 0},
         [unmixing.STAGE],
@@ -295,11 +298,3 @@ def doctor() -> None:
     from gpucube.cli.doctor import examine
 
     raise typer.Exit(0 if examine() else 1)
-
-
-def _run(cubes: "list[Cube]", settings: Any, stages: Any, out: Path, shared: Shared) -> None:
-    from gpucube.cli import display, job
-
-    with connected(shared.scheduler), display.progress_bars(shared.progress):
-        done = job.run(cubes, settings, stages, out, shared)
-    display.outcome(done.facts, sum(done.seconds.values()), out)

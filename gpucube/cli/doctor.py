@@ -10,9 +10,11 @@ from gpucube import (
     MCRALS,
     NNLS,
     PCA,
+    RX,
     BackendError,
     Cube,
     KMeans,
+    QuadtreeSegmenter,
     __version__,
     preprocessing,
 )
@@ -102,12 +104,15 @@ def _checks() -> dict[str, Callable[[str], np.ndarray]]:
         )
 
     model = PCA(4, backend="numpy").fit(cube)
+    regions = QuadtreeSegmenter(2, tol=1, backend="numpy").fit(truth.cube[..., :3])
     return {
         "transfer": operation(lambda pixels: whole(pixels).values),
         "census": operation(census),
         "moments": operation(lambda pixels: PCA(4).fit(pixels).explained_variance_),
         "project": operation(model.transform),
         "residual norms": operation(NNLS(truth.endmembers).residual),
+        "mahalanobis": operation(RX(backend="numpy").fit(cube).transform),
+        "float64 products": operation(regions.predict_proba, truth.cube[:9, :9, :3]),
         "extremes": operation(extremes, points),
         "squared norms": operation(lambda p: p.backend.squared_norms(whole(p).values), points),
         "ball sums": operation(ball_sums, points),

@@ -1,5 +1,6 @@
 """The report's figures. They use no pyplot, so they need no screen and leave no state."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,14 +30,43 @@ def condensed_tree(model: Any) -> Figure:
     return figure
 
 
-def classes(image: np.ndarray, colours: np.ndarray, like: Cube) -> Figure:
+def dendrogram(model: Any) -> Figure:
+    figure, axes = _plot(4)
+    model.plot_dendrogram(axes)
+    return figure
+
+
+def som(model: Any, colours: np.ndarray) -> Figure:
+    bands = np.flatnonzero(model.good_bands_)
+    bands = np.unique(bands[np.linspace(0, len(bands) - 1, 5).astype(int)])
+    planes = np.dstack([model.hits_, model.u_matrix_, model.component_planes_[..., bands]])
+    names = ["pixels", "distance", *(f"band {band}" for band in bands)]
+    figure = Figure((_WIDTH, 4), layout="constrained")
+    first, *panels = (figure.add_subplot(2, 4, k + 1) for k in range(len(names) + 1))
+    first.imshow(colours.reshape(*model.hits_.shape, 3))
+    for panel, name, values in zip(panels, names, planes.transpose(2, 0, 1), strict=True):
+        figure.colorbar(panel.imshow(values), cax=panel.inset_axes((1.03, 0, 0.05, 1)))
+        panel.set_title(name, fontsize="medium")
+    for panel in (first, *panels):
+        panel.set(xticks=[], yticks=[])
+    return figure
+
+
+def classes(
+    image: np.ndarray, colours: np.ndarray, like: Cube, names: Sequence[str] = ()
+) -> Figure:
     """Classes from 1 on, and 0 for none."""
     cube = plane(Cube(image[..., None], bottom_up=like.bottom_up))
     shape = 0.1 if cube.ndim < 3 else np.clip(cube.shape[0] / cube.shape[1], 0.25, 2.5)
     width = min(_WIDTH, 6 / shape)
-    figure = Figure((width, width * shape + 0.5), layout="constrained")
+    figure = Figure(
+        (width + 1.5 * bool(names), max(width * shape + 0.5, 3.5 * bool(names))),
+        layout="constrained",
+    )
     colours = np.vstack([np.zeros(3), colours])
-    axes = plot.classes(cube, names=[], colours=colours, ax=figure.add_subplot())
+    axes = plot.classes(
+        cube, names=names and ["none", *names], colours=colours, ax=figure.add_subplot()
+    )
     if cube.ndim == 3:
         axes.set(xticks=[], yticks=[])
     return figure
@@ -62,8 +92,25 @@ def tops(cube: Cube) -> np.ndarray:
     return np.array([value_range(band)[1] for band in block_maxima(plane(cube), MOST_PIXELS).T])
 
 
+def remarks(cube: Cube) -> str:
+    """What a picture of these maps leaves out."""
+    text = f" The first {MOST_PANELS} are shown." * (cube.n_bands > MOST_PANELS)
+    text += " This is the volume's middle slice." * (cube.ndim > 3)
+    is_shrunk = max(cube.shape[:-1]) > MOST_PIXELS and cube.ndim > 2
+    return text + " Each dot shows the largest value of the pixels that it covers." * is_shrunk
+
+
+def scores(cube: Cube) -> Figure:
+    """Maps whose values may have either sign."""
+    return maps(cube, least_top=None, bottom=None)
+
+
 def maps(
-    cube: Cube, colours: str = "viridis", least_top: float = 0.5, scale_tops: Any = None
+    cube: Cube,
+    colours: str = "viridis",
+    least_top: float | None = 0.5,
+    scale_tops: Any = None,
+    bottom: float | None = 0,
 ) -> Figure:
     """One panel for each band; or, for a line scan or a table, one profile."""
     if (cube := plane(cube)).ndim < 3:
@@ -77,7 +124,7 @@ def maps(
     panels = [figure.add_subplot(down, across, k + 1) for k in range(cube.n_bands)]
     shrunk, highs = Cube(image, bottom_up=cube.bottom_up), [top or 1 for top in scale_tops]
     names: Any = cube.band_names
-    for panel in plot.maps(shrunk, names=names, cmap=colours, vmin=0, vmax=highs, ax=panels):
+    for panel in plot.maps(shrunk, names=names, cmap=colours, vmin=bottom, vmax=highs, ax=panels):
         panel.set(xticks=[], yticks=[], box_aspect=np.clip(len(cube) / cube.shape[1], 0.25, 2.5))
     return figure
 

@@ -62,11 +62,11 @@ class Job:
         yield
         self.seconds[part] = round(time.perf_counter() - start, 4)
 
-    def save(self, model: Any, name: str = MODEL) -> None:
-        steps = [*self.steps, model]
+    def save(self, *models: Any, name: str = MODEL) -> None:
+        steps = [*self.steps, *models]
         if (nodata := self.settings["nodata"]) is not None:
             setattr(steps[0], NODATA, nodata)
-        save(make_pipeline(*steps) if self.steps else model, self.folder / name)
+        save(make_pipeline(*steps) if len(steps) > 1 else steps[0], self.folder / name)
 
     def left_out(self, model: Any, **more: int) -> None:
         """Record what the first stage left out."""

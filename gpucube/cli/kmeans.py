@@ -32,7 +32,7 @@ def _cluster(model_file: str, job: Job, pixels: Spectra) -> None:
     ):
         model.fit(pixels)
     model.labels_ = np.asarray(model.labels_)  # Dask's are computed once
-    job.save(model, model_file)
+    job.save(model, name=model_file)
     classes, colours = write_classes(job.path(_FILES[0]), cube, model.labels_, model)
     sizes = np.bincount(classes.ravel(), minlength=count + 1)[1:].tolist()
     job.write_spectra(_FILES[1], model.cluster_centers_, cluster_names(count))

@@ -37,11 +37,11 @@ def stage(path: Path, variable: str | None, band_axis: int | None) -> Stage:
     is_summed = len(set(library.names)) < len(library.names)
     images = (_ABUNDANCES, _RESIDUAL, *[_SUMS] * is_summed)
     matched: list[Endmembers] = []
-    unmix, match = partial(_unmix, library, matched), partial(_match, library, matched)
-    return Stage((*images, _SPECTRA, MODEL), unmix, library.table.paths, match)
+    unmix, matching = partial(_unmix, library, matched), partial(match, library, matched)
+    return Stage((*images, _SPECTRA, MODEL), unmix, library.table.paths, matching)
 
 
-def _match(library: Library, matched: list[Endmembers], job: Job) -> list[Cube]:
+def match(library: Library, matched: list[Endmembers], job: Job) -> list[Cube]:
     """Steps that change a spectrum's shape apply to the library too, over the same bands."""
     shaping = [step for step in job.steps if type(step).__name__ in SHAPING]
     (cube,) = applied([step for step in job.steps if step not in shaping], job.raw)

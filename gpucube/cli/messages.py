@@ -2,11 +2,12 @@
 
 import re
 import sys
+from typing import Any
 
 from gpucube.errors import GpucubeError
 
 # The library's messages name its parameters. These are the same settings as options.
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     r"pass overwrite=True": "add --overwrite",
     r"\bn_endmembers=": "--endmembers ",
     r"\bn_clusters=": "--clusters ",
@@ -14,7 +15,13 @@ _OPTIONS = {
     r"\bmethod(?= must)": "--method",
     r"\bchunks(?= needs)": "--scheduler",
     r"\bmetric(?= must)": "--metric",
-    r"\bn_components=": "--components ",
+    r"\bn_(?:components|groups)=": "--components ",
+    r"pass shrinkage=": "add --shrinkage ",
+    r"reduce the \w+ first(?:, as with [\w ]+)?": "reduce it to a few --components",
+    r"(?<=use )(PLS|LDA)(?: or PCR)?": lambda found: f"--method {found[1].lower()}",
+    r"\by(?= (?:must|has|holds|is|mixes|and)\b|,)": "--labels",
+    r"(?<=and )unlabelled\b": "--unlabelled",
+    r"name it unlabelled": "give it as --unlabelled",
     r"\binit(?= must)": "--init",
     r"\btol(?= must)": "--tol",
     r"\bconcentrations\.unimodal\b": "--unimodal concentrations",

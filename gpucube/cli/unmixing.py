@@ -34,7 +34,7 @@ def _unmix(job: Job, pixels: Spectra) -> None:
         maps = nnls.unmix(pixels, out=abundances, residual_out=residual)
     job.write_spectra(_FILES[-1], vca.endmembers_, maps[0].band_names)
     for name, model in zip(_MODELS, (pca, vca, nnls), strict=True):
-        job.save(model, name)
+        job.save(model, name=name)
     _record(job, pca, vca, rank)
     _illustrate(job, moments.eigenvalues()[: moments.count - 1], vca.endmembers_, *maps)
 
@@ -88,22 +88,19 @@ def _illustrate(
 
 
 def abundance_sections(job: Job, abundances: Cube, residual: Cube) -> list[Section]:
-    cube, shown = job.cube, abundances[..., : figures.MOST_PANELS]
+    shown = abundances[..., : figures.MOST_PANELS]
     constraint = "sum to one" if job.settings["sum_to_one"] else "are free to sum to anything"
-    first = f" The first {shown.n_bands} are shown." if abundances.n_bands > shown.n_bands else ""
-    place = " This is the volume's middle slice." if cube.ndim > 3 else ""
-    if max(cube.shape[:-1]) > figures.MOST_PIXELS and cube.ndim > 2:
-        place += " Each dot shows the largest value of the pixels that it covers."
     return [
         Section(
             "Abundances",
-            f"The amounts that fit best without being negative. They {constraint}.{first}{place}",
+            f"The amounts that fit best without being negative. They {constraint}."
+            + figures.remarks(abundances),
             lambda: figures.maps(shown),
         ),
         Section(
             "Residual",
             "Each pixel's distance from its mixture, in the cube's units. "
-            f"Structure here suggests a missing endmember.{place}",
+            f"Structure here suggests a missing endmember.{figures.remarks(residual)}",
             lambda: figures.maps(residual, "magma", least_top=0),
         ),
     ]

@@ -18,7 +18,13 @@ from gpucube.plot.taking import as_cube, as_text, axes_for, block_maxima, legend
 
 MOST_POINTS = 4000  # in a profile
 _MOST_LINES, _MOST_NAMED = 2000, 32
-_FITTED = {"endmembers_": "endmember", "cluster_centers_": "cluster", "components_": "component"}
+_FITTED = {
+    "endmembers_": "endmember",
+    "cluster_centers_": "cluster",
+    "components_": "component",
+    "centroids_": "mean",
+    "means_": "mean",
+}
 _QUANTITIES: dict[Any, str] = {"length": "wavelength", "cm-1": "wavenumber"}
 
 
@@ -79,6 +85,7 @@ def spectra_in(model: Any) -> Cube:
     rows = to_host(getattr(model, name or "endmembers"))
     first = 0 if name == "cluster_centers_" else 1  # as its labels count
     own = [f"{_FITTED[name or 'endmembers_']} {k + first}" for k in range(len(rows))]
+    own = list(map(str, getattr(model, "classes_", own)))
     return Cube(
         rows,
         getattr(model, "wavelengths_", None),

@@ -21,20 +21,26 @@ _FACTS = {
     "snr_": ("Signal to noise", "{:.1f} dB"),
     "inertia_": ("Inertia", "{:.6g}"),
     "lack_of_fit_": ("Lack of fit", "{:.4g}%"),
+    "explained_": ("Variance explained", "{:.2%}"),
+    "relative_error_": ("Relative error", "{:.2%}"),
+    "quantization_error_": ("Quantisation error", "{:.4g}"),
+    "n_leaves_": ("Leaves", "{:,}"),
     "n_iter_": ("Iterations", "{}"),
     "stop_reason_": ("Stopped by", "{}"),
 }
 
 
 def html(model: Any) -> str:
-    if not hasattr(model, "good_bands_"):
-        return ""
+    return notebook.card(facts_of(model), _picture(model)) if hasattr(model, "good_bands_") else ""
+
+
+def facts_of(model: Any) -> dict[str, str]:
     own = vars(model)
     facts = {label: form.format(own[name]) for name, (label, form) in _FACTS.items() if name in own}
     facts["Bands left out"] = notebook.spans(np.flatnonzero(~model.good_bands_))
-    if "explained_variance_ratio_" in own:
+    if "explained_variance_ratio_" in own and "classes_" not in own:
         facts["Variance explained"] = f"{model.explained_variance_ratio_.sum():.2%}"
-    return notebook.card(facts, _picture(model))
+    return facts
 
 
 def _picture(model: Any) -> str:

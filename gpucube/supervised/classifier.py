@@ -64,17 +64,13 @@ class Classifier(ClassifierMixin, Estimator, ABC):
             self._check_fitted_on(cube := pixels.cube)
             names, truth = classes_in(y, cube, self.unlabelled)
             found = cube.order.image(pixels.collect(self._places(pixels))[:, 0])
-        own = {name: k for k, name in enumerate(self.classes_.tolist())}
-        expected = np.array([own.get(name, -3) for name in names.tolist()])[truth]
-        counted = (truth >= 0) & (found != MISSING)
+        given = {name: k for k, name in enumerate(names.tolist())}
+        places = np.array([*(given.get(name, -1) for name in self.classes_.tolist()), -1, -1])
+        counted, is_right = (truth >= 0) & (found != MISSING), places[found] == truth
         weights = None
         if sample_weight is not None:
             weights = numbers(sample_weight, "sample_weight").reshape(truth.shape)[counted]
-        return (
-            float(np.average((found == expected)[counted], weights=weights))
-            if counted.any()
-            else np.nan
-        )
+        return float(np.average(is_right[counted], weights=weights)) if counted.any() else np.nan
 
     def _keep_classes(self, pixels: Spectra, classes: Classes, counts: np.ndarray) -> np.ndarray:
         """A class whose pixels are all no-data is none. Return flags for the others."""

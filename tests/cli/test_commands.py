@@ -196,7 +196,7 @@ def test_info(tmp_path, capsys):
 
 def test_doctor_checks_every_operation_and_notices_a_wrong_one(cuml, capsys, monkeypatch):
     assert run("doctor") == 0
-    assert capsys.readouterr().out.count("agrees with the CPU") == 23 + 3
+    assert capsys.readouterr().out.count("agrees with the CPU") == 25 + 3
     wrong = staticmethod(lambda points, problem, out: out.fill(0.25))
     monkeypatch.setattr("gpucube.backends.cupy.backend.CupyBackend.nnls", wrong)
     assert run("doctor") == 1
