@@ -46,7 +46,9 @@ def legend_of(model: Any) -> Legend:
     else:
         classes, own = model.classes_, class_names(model.classes_)
         rest = ["rejected"] * (hasattr(model, "_rejects") and model._rejects())
-        are_numbers = classes.dtype.kind in "iuf" and 0 < classes[0] <= classes[-1] <= _LARGEST_KEPT
+        are_numbers = (
+            classes.dtype.kind in "iuf" and 0 < classes.min() <= classes.max() <= _LARGEST_KEPT
+        )
         numbers = classes.astype(int) if are_numbers else np.arange(1, len(own) + 1)
     names, colours = (
         np.full(numbers.max(initial=0), "unused", object),

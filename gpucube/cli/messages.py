@@ -16,7 +16,7 @@ _OPTIONS: dict[str, Any] = {
     r"\bchunks(?= needs)": "--scheduler",
     r"\bmetric(?= must)": "--metric",
     r"\bn_(?:components|groups)=": "--components ",
-    r"pass shrinkage=": "add --shrinkage ",
+    r'pass shrinkage="auto"': "add --shrinkage auto",
     r"reduce the \w+ first(?:, as with [\w ]+)?": "reduce it to a few --components",
     r"(?<=use )(PLS|LDA)(?: or PCR)?": lambda found: f"--method {found[1].lower()}",
     r"\by(?= (?:must|has|holds|is|mixes|and)\b|,)": "--labels",

@@ -28,6 +28,7 @@ from gpucube.engine.estimator import (
 )
 from gpucube.engine.gather import find_valid
 from gpucube.engine.joined import split
+from gpucube.engine.labels import relabel, sizes_of
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
@@ -105,7 +106,7 @@ class HierarchicalClustering(ClusterMixin, Estimator):
             else:
                 image, distances = self._pixels(pixels, cube.order.image(valid))
             self._merge(distances)
-            image = np.concatenate([[-2, -1], self._clusters]).astype(np.int32)[image + 2]
+            relabel(image, self._clusters)
             with beside(cube.device_array) as xp:
                 self.labels_ = split(xp.asarray(image), cube.part_shapes)
             self._record(pixels, good)
@@ -181,10 +182,10 @@ class HierarchicalClustering(ClusterMixin, Estimator):
             raise InputError(f"n_clusters={self.n_clusters} needs as many n_micro_clusters.")
         pixels.budget.require(24 * count**2, "micro-clusters")
         centres, image = partition(pixels, count, _ROUNDS, random)
-        sizes = np.bincount(image.reshape(-1) + 2, minlength=count + 2)[2:]
+        sizes = sizes_of(image, count)
         self.leaves_, self.leaf_sizes_ = centres[sizes > 0], sizes[sizes > 0]
-        numbers = np.concatenate([[-2, -1], np.cumsum(sizes > 0) - 1]).astype(np.int32)
-        return numbers[image + 2], pdist(self.leaves_[:, self._space.good_bands])
+        relabel(image, np.cumsum(sizes > 0) - 1)
+        return image, pdist(self.leaves_[:, self._space.good_bands])
 
     def _merge(self, distances: np.ndarray) -> None:
         merges = self.linkage_matrix_ = linkage_of(distances, self.leaf_sizes_, self.linkage)

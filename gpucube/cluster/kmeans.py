@@ -1,6 +1,5 @@
 """k-means clustering by exact Lloyd iterations."""
 
-import math
 import warnings
 from collections.abc import Iterator
 from numbers import Real
@@ -14,7 +13,6 @@ from gpucube.cluster.centroids import Centroids
 from gpucube.cluster.lloyd import HandedLloyd, Lloyd, check_enough_pixels, inertia_of
 from gpucube.cluster.seeding import Seeder
 from gpucube.cluster.space import Space
-from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands
 from gpucube.engine.estimator import (
     check_choice,
@@ -24,6 +22,7 @@ from gpucube.engine.estimator import (
 from gpucube.engine.joined import split
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
+from gpucube.engine.weights import image_of_weights
 from gpucube.errors import InputError
 
 MAX_CLUSTERS = 16384
@@ -103,7 +102,7 @@ class KMeans(Centroids):
         with self._open(X) as pixels:
             cube = pixels.cube
             check_enough_pixels(cube.n_pixels, self.n_clusters)
-            weights, weight_unit = _weights(sample_weight, cube)
+            weights, weight_unit = image_of_weights(sample_weight, cube)
             if pixels.stages and not pixels.backend.library:
                 pixels.keep()  # or the starts would compute them too
             good = choose_bands(pixels, cube.good_bands)
@@ -146,7 +145,7 @@ class KMeans(Centroids):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of these pixels."""
         with self._open(X) as pixels:
-            weights, weight_unit = _weights(sample_weight, pixels.cube)
+            weights, weight_unit = image_of_weights(sample_weight, pixels.cube)
             decoding, centres = self._against(pixels)
             inertia = inertia_of(pixels, decoding, centres, weights)
         return -self._space.inertia(inertia) * weight_unit
@@ -193,39 +192,11 @@ class KMeans(Centroids):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-def _weights(given: Any, cube: Cube) -> tuple[np.ndarray | None, float]:
-    """Return weights of the spatial shape, and the power of two that was divided out of them."""
-    if given is None:
-        return None, 1.0
-    if cube.part_shapes and isinstance(given, list | tuple) and len(given) == len(cube.part_shapes):
-        pairs = zip(given, cube.part_shapes, strict=True)
-        given = np.concatenate([_shaped(*pair).reshape(-1) for pair in pairs])
-    weights = _shaped(given, cube.shape[:-1])
-    if not 0 <= weights.min() <= weights.max() < np.inf:
-        raise InputError("sample_weight must be finite and not negative.")
-    unit = 2.0 ** (math.frexp(float(weights.max()))[1] - 1)
-    return weights / unit, unit
-
-
-def _shaped(given: Any, spatial: tuple[int, ...]) -> np.ndarray:
-    weights = to_host(given)
-    if weights.dtype.kind not in "biuf" or weights.shape not in (
-        (),
-        spatial,
-        (math.prod(spatial),),
-    ):
-        raise InputError(
-            f"sample_weight must be numbers of shape {spatial}, "
-            f"not {weights.dtype} {weights.shape}."
-        )
-    return np.broadcast_to(weights.reshape(spatial if weights.ndim else ()), spatial)
-
-
 def partition(
     pixels: Spectra, count: int, max_iter: int, random: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rough clusters for another method: their centres, and one image of all labels on the host."""
     model = KMeans(count, max_iter=max_iter, random_state=random)._fit(pixels, None)
-    parts = model.labels_ if pixels.cube.part_shapes else [model.labels_]
-    labels = np.concatenate([to_host(part).reshape(-1) for part in parts])
-    return model.cluster_centers_, labels.reshape(pixels.cube.shape[:-1])
+    if not pixels.cube.part_shapes:
+        return model.cluster_centers_, to_host(model.labels_)
+    return model.cluster_centers_, np.concatenate([to_host(p).reshape(-1) for p in model.labels_])

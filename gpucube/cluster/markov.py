@@ -42,9 +42,10 @@ class Markov:
 
     def polynomials(self) -> np.ndarray:
         """Each class's log density, as weights of the monomials."""
-        precisions = np.linalg.inv(self.covariances)
+        values, axes = np.linalg.eigh(self.covariances)  # `inv` would blur a needle's long axis
+        precisions = (axes / values[:, None]) @ axes.transpose(0, 2, 1)
         linear = np.einsum("kij,kj->ki", precisions, self.means)
-        volumes = np.linalg.slogdet(2 * np.pi * self.covariances)[1]
+        volumes = np.log(2 * np.pi * values).sum(axis=1)
         rows, columns = np.triu_indices(self.means.shape[1])
         square = precisions[:, rows, columns] * np.where(rows == columns, -0.5, -1)
         return np.column_stack([-(np.sum(linear * self.means, 1) + volumes) / 2, linear, square])
@@ -56,7 +57,7 @@ class Markov:
         means, squares = averages[:, 1 : n_bands + 1], np.empty_like(self.covariances)
         rows, columns = np.triu_indices(n_bands)
         squares[:, rows, columns] = squares[:, columns, rows] = averages[:, n_bands + 1 :]
-        covariances = steadied(squares - means[:, :, None] * means[:, None])
+        covariances = steadied(squares - means[:, :, None] * means[:, None], means)
         shares = tallies.pairs / tallies.pairs.sum(axis=1, keepdims=True).clip(1e-300)
         shares += _LEAST_TRANSITION
         return Markov(
@@ -70,8 +71,10 @@ class Markov:
         return Markov(self.means[order], self.covariances[order], transitions)
 
 
-def steadied(covariances: np.ndarray) -> np.ndarray:
-    return covariances + _LEAST_VARIANCE * np.eye(covariances.shape[-1])
+def steadied(covariances: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """A class far out, such as a fill, must stay wider than the monomials' rounding too."""
+    squares = means**2 + covariances.diagonal(axis1=-2, axis2=-1)
+    return covariances + (_LEAST_VARIANCE + 1e-11 * squares[..., None]) * np.eye(means.shape[-1])
 
 
 def memory(n_bands: int, n_classes: int) -> Memory:
@@ -138,6 +141,8 @@ def sweep(
     use: Callable[[int, Array, Array], Any] | None = None,
 ) -> Tallies:
     """EM's E step on one image. `use` gets each window's number, posteriors and valid flags."""
+    if not windows.boxes:
+        return Tallies(0, 0, 0.0)
     xp = windows.pixels.backend.xp
     polynomials, transitions = xp.asarray(model.polynomials()), xp.asarray(model.transitions)
 

@@ -19,7 +19,7 @@ _RESTARTS = 5
 def patches_of(windows: Windows, n_valid_in_all: int, random: Any) -> np.ndarray:
     """(patches, pixels, bands), with NaN for no-data. Each one's first pixel is valid."""
     pixels, order, valid = windows.pixels, windows.pixels.cube.order, windows.valid
-    n_valid = int(np.count_nonzero(valid))
+    n_valid = windows.n_valid
     size = min(n_valid, -(-_PATCHES * n_valid // n_valid_in_all))
     corners = np.array(np.nonzero(order.image(sample_of(pixels, order.flat(valid), size, random))))
     is_long = np.array([len(span) > 1 for span in windows.spans])
@@ -45,6 +45,5 @@ def starts(patches: np.ndarray, n_classes: int, random: Any) -> list[Markov]:
         model = KMeans(n_classes, n_init=_RESTARTS, random_state=random, backend="numpy", n_jobs=1)
         means = model._fit(points, None).cluster_centers_
         gaps = singles - means[model.labels_]
-        covariance = steadied(gaps.T @ gaps / len(gaps))
-        found.append(Markov(means, np.repeat(covariance[None], n_classes, axis=0), transitions))
+        found.append(Markov(means, steadied(gaps.T @ gaps / len(gaps), means), transitions))
     return found

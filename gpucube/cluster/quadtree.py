@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -13,13 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.backends import beside, to_host
 from gpucube.backends.host.centres import MISSING
-from gpucube.backends.protocol import Array, Backend, Memory, Tile
+from gpucube.backends.protocol import Array
 from gpucube.cluster import markov
 from gpucube.cluster.kmeans import KMeans
 from gpucube.cluster.lloyd import check_enough_pixels
 from gpucube.cluster.markov import Markov
 from gpucube.cluster.patches import patches_of, starts
-from gpucube.cluster.space import by_size
 from gpucube.engine.bands import widened
 from gpucube.engine.estimator import (
     Estimator,
@@ -31,14 +30,14 @@ from gpucube.engine.estimator import (
     warn_unconverged,
 )
 from gpucube.engine.joined import with_axis
-from gpucube.engine.multiset import pooled_moments, shared_bands
+from gpucube.engine.labels import relabel, sizes_of
+from gpucube.engine.multiset import shared_bands
 from gpucube.engine.opening import is_multiset
-from gpucube.engine.results import Result
+from gpucube.engine.results import Result, deliver_whole, new_image
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
-from gpucube.engine.state import PerPixel
-from gpucube.engine.steps import Decoded, Mapping
-from gpucube.engine.windows import Windows
+from gpucube.engine.steps import Decoded
+from gpucube.engine.windows import Windows, usual_frame
 from gpucube.errors import InputError
 
 MOST_BANDS, _MOST_CLASSES = 32, 64
@@ -107,11 +106,14 @@ class QuadtreeSegmenter(ClusterMixin, Estimator):
         check_real("tol", self.tol)
         random = random_state_of(self.random_state)
         with self._open_all(X) as members:
-            good, count = self._standardise(members)
+            good = self._standardise(members)
             images = [self._windows(pixels, good) for pixels in members]
+            check_enough_pixels(count := sum(one.n_valid for one in images), self.n_clusters)
             for windows in images:
                 windows.keep()
-            patches = np.concatenate([patches_of(windows, count, random) for windows in images])
+            patches = np.concatenate(
+                [patches_of(one, count, random) for one in images if one.boxes]
+            )
             parts = [self._em(images, bands, patches, random) for bands in _bands(self.mode, good)]
             self._models, likelihoods, rounds, converged = map(list, zip(*parts, strict=True))
             for name in ("band_labels_", "covariances_", "transitions_", "_combiner"):
@@ -136,44 +138,42 @@ class QuadtreeSegmenter(ClusterMixin, Estimator):
     def predict(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
         """Segment another image with the fitted classes and transitions."""
 
-        def step(pixels: Spectra) -> Mapping:
-            windows = self._windows(pixels, self.good_bands_)
+        def paint(windows: Windows, image: Array) -> None:
             if not hasattr(self, "_combiner"):
-                labels = _labels(self._models[0], windows, slice(None))
-            else:
-                combiner = self._as_self(copy.copy(self._combiner), pixels)
-                labels = combiner.predict(self._points(self._band_labels(windows)))
-            return _LookedUp(pixels.given(labels[..., None], np.int32), 1, True)
+                return _paint(image, self._models[0], windows, slice(None), _likeliest, MISSING)
+            combiner = self._as_self(copy.copy(self._combiner), windows.pixels)
+            labels = combiner.predict(self._points(self._band_labels(windows)))[..., None]
+            image[...] = to_host(labels) if isinstance(image, np.ndarray) else labels
 
-        return self._mapped(X, step, Result("cluster", out), overwrite)
+        return self._painted(X, paint, Result("cluster", out), overwrite)
 
     @available_if(lambda self: self.mode == "joint")
     @for_each_cube
     def predict_proba(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:
         """Each pixel's (..., n_clusters) posterior marginals, given the whole image."""
         check_is_fitted(self, "transitions_")
-        count = len(self.transitions_)
 
-        def step(pixels: Spectra) -> Mapping:
+        def paint(windows: Windows, image: Array) -> None:
+            _paint(image, self._models[0], windows, slice(None), lambda p: p, np.nan)
+
+        names = [f"probability of cluster {k}" for k in range(len(self.transitions_))]
+        return self._painted(X, paint, Result(names, out), overwrite)
+
+    def _painted(self, X: Any, paint: Any, result: Result, overwrite: bool) -> Any:
+        with self._open(X) as pixels:
+            self._check_fitted_on(pixels.cube)
+            dtype = np.dtype(np.int32) if isinstance(result.names, str) else pixels.real
             windows = self._windows(pixels, self.good_bands_)
-            blank = _blank(pixels, count, np.nan, pixels.real)
-            image = _painted(blank, self._models[0], windows, slice(None), lambda p: p, np.nan)
-            return _LookedUp(pixels.given(image, pixels.real), count, False)
+            return deliver_whole(pixels, partial(paint, windows), dtype, result, overwrite)
 
-        names = [f"probability of cluster {k}" for k in range(count)]
-        return self._mapped(X, step, Result(names, out), overwrite)
-
-    def _standardise(self, members: list[Spectra]) -> tuple[np.ndarray, int]:
+    def _standardise(self, members: list[Spectra]) -> np.ndarray:
         if (good := shared_bands(members)).sum() > MOST_BANDS:
             raise InputError(
                 f"The quadtree takes at most {MOST_BANDS} images, not {good.sum()} bands: reduce "
                 "the cube first, as with PCA or BandGroups."
             )
-        moments = pooled_moments(members, good)
-        check_enough_pixels(moments.count, self.n_clusters)
-        spreads = np.where(moments.resolved, np.sqrt(moments.variances), np.abs(moments.mean))
-        self._centre, self._spreads = moments.mean, np.where(spreads, spreads, 1)
-        return good, moments.count
+        self._centre, self._spreads = usual_frame(members, good)
+        return good
 
     def _windows(self, pixels: Spectra, good: np.ndarray) -> Windows:
         frame = widened(self._centre, good, 0.0), widened(self._spreads, good, 1.0)
@@ -197,7 +197,7 @@ class QuadtreeSegmenter(ClusterMixin, Estimator):
 
     def _joint(self, images: list[Windows], good: np.ndarray) -> dict[str, list[Array]]:
         maps = [_labels(self._models[0], windows, slice(None)) for windows in images]
-        maps, order = _renumbered(maps, self.n_clusters)
+        order = _renumbered(maps, self._models[0].means)
         model = self._models[0] = self._models[0].ordered(order)
         self.cluster_centers_ = widened(self._centre + model.means * self._spreads, good, np.nan)
         self.covariances_ = model.covariances * np.outer(self._spreads, self._spreads)
@@ -209,7 +209,7 @@ class QuadtreeSegmenter(ClusterMixin, Estimator):
         own = [self._band_labels(windows) for windows in images]
         combiner = KMeans(self.n_clusters, n_init=5, random_state=random.randint(2**31))
         self._as_self(combiner, images[0].pixels)._fit([self._points(one) for one in own], None)
-        maps, order = _renumbered(combiner.__dict__.pop("labels_"), self.n_clusters)
+        order = _renumbered(maps := combiner.__dict__.pop("labels_"), combiner.cluster_centers_)
         combiner.cluster_centers_ = combiner.cluster_centers_[order]
         means = self._centre + combiner.cluster_centers_ * self._noise() * self._spreads
         good = images[0].reader.decoding.gain != 0
@@ -221,7 +221,7 @@ class QuadtreeSegmenter(ClusterMixin, Estimator):
         return model.set_params(backend=pixels.backend.name, **settings)
 
     def _band_labels(self, windows: Windows) -> Array:
-        maps = _blank(windows.pixels, len(self._models), MISSING, np.int32)
+        maps = new_image(windows.pixels, (len(self._models),), np.int32)
         for k, model in enumerate(self._models):
             maps[..., k] = _labels(model, windows, slice(k, k + 1))
         return maps
@@ -243,25 +243,24 @@ def _bands(mode: str, good: np.ndarray) -> list[slice]:
     return [slice(None)] if mode == "joint" else [slice(k, k + 1) for k in range(good.sum())]
 
 
-def _blank(pixels: Spectra, width: int, fill: float, dtype: Any) -> Array:
-    xp = np if pixels.cube.device_array is None else pixels.backend.xp
-    return xp.full((*pixels.cube.shape[:-1], width), fill, dtype)
+def _likeliest(posteriors: Array) -> Array:
+    return posteriors.argmax(axis=0)[None]
 
 
 def _labels(model: Markov, windows: Windows, bands: slice) -> Array:
-    blank = _blank(windows.pixels, 1, MISSING, np.int32)
-    image = _painted(blank, model, windows, bands, lambda p: p.argmax(axis=0)[None], MISSING)
+    image = new_image(windows.pixels, (1,), np.int32)
+    _paint(image, model, windows, bands, _likeliest, MISSING)
     return image.reshape(image.shape[:-1])
 
 
-def _painted(
+def _paint(
     image: Array,
     model: Markov,
     windows: Windows,
     bands: slice,
     convert: Callable[[Array], Array],
     fill: float,
-) -> Array:
+) -> None:
     """Fill a (..., width) image with what `convert` makes of the (classes, ...) marginals."""
     backend = windows.pixels.backend
 
@@ -270,37 +269,14 @@ def _painted(
         part = part.transpose(*range(1, part.ndim), 0)
         image[windows.boxes[number]] = part if backend.owns(image) else to_host(part)
 
-    if windows.boxes:
-        markov.sweep(model, windows, bands, paint)
-    return image
+    image[...] = fill
+    markov.sweep(model, windows, bands, paint)
 
 
-def _renumbered(maps: list[Array], count: int) -> tuple[list[Array], np.ndarray]:
-    """With 0 for the largest class; and the classes' old numbers."""
-    sizes = np.zeros(count + 2, np.int64)
+def _renumbered(maps: list[Array], means: np.ndarray) -> np.ndarray:
+    """Give the largest class 0, and of equals the darker first. Return their old numbers."""
+    sizes = np.sum([sizes_of(labels, len(means)) for labels in maps], axis=0)
+    order = np.lexsort([means.sum(axis=1), -sizes])
     for labels in maps:
-        with beside(labels) as xp:
-            sizes += to_host(xp.bincount(labels.reshape(-1) + 2, minlength=count + 2))
-    table = np.concatenate([[MISSING, -1], ranks := by_size(sizes[2:])]).astype(np.int32)
-    for labels in maps:
-        with beside(labels) as xp:
-            labels[...] = xp.asarray(table).take(labels + 2)
-    return maps, np.argsort(ranks)
-
-
-@dataclass(frozen=True)
-class _LookedUp(Mapping):
-    label = "Writing"
-    is_looked_up = True
-    image: PerPixel
-    width: int
-    is_labels: bool
-
-    def out_dtype(self, real: np.dtype) -> np.dtype:
-        return np.dtype(np.int32) if self.is_labels else real
-
-    def memory(self, backend: Backend) -> Memory:
-        return Memory(24 * self.width)
-
-    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        out[...] = self.image.read(tile)
+        relabel(labels, np.argsort(order))
+    return order

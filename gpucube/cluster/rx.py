@@ -129,6 +129,11 @@ class RX(Transformer):
         white, good = whole.whitening(), whole.good_bands
         if not white.size:
             raise InputError("The pixels differ only by rounding: pass a cube that varies.")
+        if whole.count <= white.shape[1] + 1:
+            raise InputError(
+                f"With only {whole.count} pixels for {good.sum()} bands, all would score the same: "
+                "reduce the bands first, as with PCA."
+            )
         weights = [white] if len(parts) == 1 else [_whitening(p, whole, white) for p in parts]
         unbiased = [own * np.sqrt(1 - 1 / p.count) for own, p in zip(weights, parts, strict=True)]
         means = np.array([part.mean for part in parts])

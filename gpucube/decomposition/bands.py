@@ -16,12 +16,12 @@ from gpucube.engine.bands import widened
 from gpucube.engine.estimator import check_choice, check_count
 from gpucube.engine.joined import with_axis
 from gpucube.engine.moments import Moments
-from gpucube.engine.multiset import pooled_moments, shared_bands
+from gpucube.engine.multiset import pooled_moments, shared_bands, with_values
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, Projection
 from gpucube.engine.tables import histograms
-from gpucube.engine.windows import Windows, pooled
+from gpucube.engine.windows import Windows, pooled, usual_frame
 from gpucube.errors import InputError
 
 _BINS, _REACH = 64, 4  # of a histogram, and its standard deviations to either side
@@ -85,8 +85,8 @@ class BandGroups(Linear):
         check_choice("axis", self.axis, ("pca", "ica"))
         check_count("n_scales", self.n_scales, 8)
         check_choice("contiguous", self.contiguous, (False, True))
-        with self._open_all(X) as members:
-            for pixels in members:
+        with self._open_all(X) as given:
+            for pixels in (members := with_values(given)):
                 pixels.expect_passes()
             check_varies(moments := pooled_moments(members, good := shared_bands(members)))
             varying = moments.restricted(moments.resolved)
@@ -95,13 +95,17 @@ class BandGroups(Linear):
                     f"n_groups={self.n_groups} is more than this cube's "
                     f"n_features={len(varying.mean)} bands that vary: ask for fewer."
                 )
-            distances = reduce(np.add, (_distances(p, moments, self.n_scales) for p in members))
+            members[0].budget.require(32 * len(good) ** 2)
+            frame = usual_frame(members, good)
+            each = (_distances(pixels, moments, frame, self.n_scales) for pixels in members)
+            distances = reduce(np.add, each)
             groups = np.full(len(moments.mean), -1)
             groups[moments.resolved] = self._merged(distances, len(varying.mean))
-            self._record_moments(members[0], moments, with_axis([m.cube for m in members]))
+            self._record_moments(members[0], moments, with_axis([m.cube for m in given]))
+            self.n_excluded_ = sum(pixels.count for pixels in given) - moments.count
         axes = self._axes(X, moments, groups)
         # Least squares from each group's score to its own bands.
-        shapes = (axes @ moments.matrix()) * (groups == np.arange(self.n_groups)[:, None])
+        shapes = moments.times(axes.T).T * (groups == np.arange(self.n_groups)[:, None])
         self._settle(good, moments.mean, axes.T, shapes / np.sum(shapes * axes, 1, keepdims=True))
         self.components_, self.groups_ = self._weights.T, widened(groups, good, -2)
         used = varying.good_bands
@@ -151,13 +155,12 @@ def _least_gaussian(pixels: Spectra, whole: Moments, group: Moments) -> np.ndarr
     return rows[solver.negentropies(rows).argmax()] @ white
 
 
-def _distances(pixels: Spectra, moments: Moments, n_scales: int) -> np.ndarray:
+def _distances(pixels: Spectra, moments: Moments, frame: Any, n_scales: int) -> np.ndarray:
     """Between all pairs of the bands that vary, as `pdist` lists them."""
     good, resolved = moments.good_bands, moments.resolved
-    spreads = widened(np.where(resolved, np.sqrt(moments.variances), 1), good, 1.0)
-    decoding = pixels.decoding(good, widened(moments.mean, good, 0.0), spreads)
+    decoding = pixels.decoding(good, widened(frame[0], good, 0.0), widened(frame[1], good, 1.0))
     reader = Decoded.of(decoding, widened(resolved, good, False))
-    memory = Memory(40 * reader.width, 32 * n_scales * reader.width * _BINS)
+    memory = Memory(48 * reader.width, 32 * n_scales * reader.width * _BINS)
     windows = Windows(pixels, reader, memory, n_scales - 1)
 
     def measure(number: int, image: Array) -> np.ndarray:
@@ -179,6 +182,7 @@ def _distances(pixels: Spectra, moments: Moments, n_scales: int) -> np.ndarray:
 
 def _sums(xp: Any, image: Array, corner: list[int], n_scales: int) -> np.ndarray:
     """For each scale and band: the histogram, the mass above the mean, and that mass's moments."""
+    image = image.clip(-2 * _REACH, 2 * _REACH)  # or one hot pixel would be the barycentre
     known = (image[:1] == image[:1]).astype(image.dtype)
     totals, n_bands, found = xp.where(known > 0, image, 0), len(image), []
     for scale in range(n_scales):

@@ -8,7 +8,7 @@ import numpy as np
 from gpucube.decomposition.linear import Linear, check_varies, count_within, peak_signs
 from gpucube.engine.bands import no_valid_pixel, widened
 from gpucube.engine.estimator import check_choice, check_count, check_real
-from gpucube.engine.groups import wide_moments
+from gpucube.engine.groups import moments_about, wide_moments
 from gpucube.engine.joined import with_axis
 from gpucube.engine.moments import Moments
 from gpucube.engine.multiset import shared_bands
@@ -92,7 +92,7 @@ class MNF(Linear):
         offset[axes] = _OFFSETS[self.direction] if len(axes) == 2 else 1
         reader = Decoded.of(pixels.decoding(good, widened(signal.mean, good, 0.0)), good)
         steps = pixels.differences(reader, tuple(offset.tolist()))
-        return wide_moments(steps, np.ones(reader.width, bool), np.zeros(reader.width))
+        return moments_about(steps, np.ones(reader.width, bool), np.zeros(reader.width))
 
     def _solve(self, signal: Moments, steps: Moments | None) -> None:
         if (
@@ -117,7 +117,7 @@ class MNF(Linear):
                 f"The best component's signal-to-noise ratio is {values[0] - 1:.3g}: lower min_snr."
             )
         weights = white @ turn[:, ::-1][:, :count]
-        shapes = weights.T @ steps.matrix() * (noise_share / steps.count)
+        shapes = steps.times(weights).T * (noise_share / steps.count)
         signs, good = peak_signs(shapes), signal.good_bands
         self._settle(good, signal.mean, weights * signs, shapes * signs[:, None])
         self.components_, self.mixing_ = self._weights.T, self._shapes.T

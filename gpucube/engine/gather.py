@@ -15,7 +15,7 @@ from gpucube.layout import runs
 _FLAGS_AT_ONCE = 1 << 14
 
 
-def flag_valid(pixels: Spectra, decoding: Decoding, most: float = np.inf) -> np.ndarray | None:
+def flag_valid(pixels: Spectra, decoding: Decoding, most: float = np.inf) -> Any:
     """Flag the valid pixels, in their order; or give up as soon as there are over `most`."""
     valid, count = np.empty(pixels.count, bool), 0
     with closing(pixels.each(Projection.zero(decoding))) as tiles:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from gpucube.backends import to_host
 from gpucube.backends.protocol import CHUNK, Array, Backend, Decoding, Memory, Tile
 from gpucube.engine.bands import no_valid_pixel, overflow
+from gpucube.engine.labels import sizes_of
 from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import PerPixel
@@ -16,14 +18,20 @@ from gpucube.engine.summation import frame_of, of_rows, stored_eps
 from gpucube.engine.tables import known_sum
 
 _WIDE = np.dtype(np.float64)
+_FAR = 100  # times the usual size
 _EPS = float(np.finfo(_WIDE).eps)
 
 
-def wide_moments(pixels: Spectra, good: np.ndarray, centre: np.ndarray | None = None) -> Moments:
-    """Of all valid pixels, of which there may be none. `centre` lies among them."""
-    if centre is None and pixels.count < good.sum():
-        return _from_rows(pixels, good, np.zeros(pixels.cube.shape[:-1], np.int32), 1)[0]
-    centre = frame_of(pixels, good)[0] if centre is None else centre
+def wide_moments(pixels: Spectra, good: np.ndarray) -> Moments:
+    """Of all valid pixels, of which there may be none."""
+    if pixels.count < good.sum():
+        return group_moments(pixels, good, np.zeros(pixels.cube.shape[:-1], np.int32), 1)[0]
+    _check_swamping(pixels, [moments := moments_about(pixels, good, frame_of(pixels, good)[0])])
+    return moments
+
+
+def moments_about(pixels: Spectra, good: np.ndarray, centre: np.ndarray) -> Moments:
+    """The same, where a `centre` that lies among the pixels is known."""
     sums = pixels.reduce(_Sums(pixels.in_float64().decoding(good, centre)))
     return _moments(pixels, good, centre, pixels.count, *sums)
 
@@ -32,14 +40,17 @@ def group_moments(
     pixels: Spectra, good: np.ndarray, groups: np.ndarray, n_groups: int
 ) -> list[Moments]:
     """`groups` is an image of numbers from 0 up, and below that for pixels that are in none."""
-    sizes = np.bincount(np.maximum(groups.reshape(-1), -1) + 1, minlength=n_groups + 1)[1:]
+    sizes = sizes_of(groups, n_groups)
     if sizes.sum() < good.sum():
-        return _from_rows(pixels, good, groups, n_groups)
-    centre = frame_of(pixels, good)[0]
-    decoding = pixels.in_float64().decoding(good, centre)
-    step = _GroupSums(decoding, pixels.given(groups, np.int32), n_groups)
-    found = zip(sizes.tolist(), *pixels.reduce(step), strict=True)
-    return [_moments(pixels, good, centre, *own) for own in found]
+        parts = _from_rows(pixels, good, groups, n_groups)
+    else:
+        centre = frame_of(pixels, good)[0]
+        decoding = pixels.in_float64().decoding(good, centre)
+        step = _GroupSums(decoding, pixels.given(groups, groups.dtype), n_groups)
+        found = zip(sizes.tolist(), *pixels.reduce(step), strict=True)
+        parts = [_moments(pixels, good, centre, *own) for own in found]
+    _check_swamping(pixels, parts)
+    return parts
 
 
 def joint_moments(pixels: Spectra, good: np.ndarray, targets: np.ndarray) -> Moments:
@@ -55,17 +66,36 @@ def joint_moments(pixels: Spectra, good: np.ndarray, targets: np.ndarray) -> Mom
             targets[np.unravel_index(known.argmax(), known.shape)],
         )
         decoding = pixels.in_float64().decoding(good, centre)
-        step = _JointSums(Projection.zero(decoding), pixels.given(targets, _WIDE), typical)
+        step = _JointSums(
+            Projection.zero(decoding), pixels.given(targets, targets.dtype), typical.astype(_WIDE)
+        )
         count, sums, products = pixels.reduce(step)
         centre, size = np.append(centre, typical), int(known.sum())
         moments = _moments(pixels, both, centre, size, count, sums, products)
     if not moments.count:
         raise no_valid_pixel()
+    _check_swamping(pixels, [moments.restricted(np.arange(both.sum()) < good.sum())])
     return moments
 
 
+def _check_swamping(pixels: Spectra, parts: list[Moments]) -> None:
+    """Refuse values so far from the usual ones that the others' variation is lost in rounding."""
+    if not (parts := [part for part in parts if part.count]):
+        return
+    good = parts[0].good_bands[: pixels.width]
+    centre, units = (values[good] for values in frame_of(pixels, good))
+    squares = sum(part.count * np.sum(part.variances + (part.mean - centre) ** 2) for part in parts)
+    if squares > _FAR**2 * np.sum(units**2) * sum(part.count for part in parts):
+        whole = reduce(Moments.merged, parts)
+        if whole.whitening().shape[1] < min(whole.resolved.sum(), whole.count - 1):
+            raise overflow()
+
+
 def is_known(targets: np.ndarray) -> np.ndarray:
-    return ~np.isnan(np.einsum("...k->...", targets))  # `any` is slow along a short axis
+    unknown = np.isnan(targets[..., 0])
+    for k in range(1, targets.shape[-1]):  # `any` is slow along a short axis
+        unknown |= np.isnan(targets[..., k])
+    return np.logical_not(unknown, out=unknown)
 
 
 def _moments(

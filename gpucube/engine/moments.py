@@ -148,6 +148,10 @@ class Moments:
         summed = (np.sqrt(self.blur / self.count + _EPS * self.variances) @ np.abs(weights)) ** 2
         return stored @ weights**2 + summed
 
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """`matrix() @ weights`."""
+        return self.matrix() @ weights if self.rows is None else self.rows.T @ (self.rows @ weights)
+
     def cross(self, bands: np.ndarray) -> np.ndarray:
         """The scatter between some bands and the others."""
         if self.rows is None:

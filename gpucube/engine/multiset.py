@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.engine.bands import choose_bands, no_valid_pixel
+from gpucube.engine.bands import choose_bands, no_valid_pixel, probe
 from gpucube.engine.moments import Moments
 from gpucube.engine.opening import as_cube, is_multiset, matching, open_spectra, spectra_of
 from gpucube.engine.spectra import Spectra
@@ -50,8 +50,14 @@ def pooled_moments(members: list[Spectra], good_bands: np.ndarray) -> Moments:
 
 
 def shared_bands(members: list[Spectra]) -> np.ndarray:
-    """Choose the bands that are good in every cube."""
-    good = np.all([choose_bands(pixels, pixels.cube.good_bands) for pixels in members], axis=0)
+    """Choose the bands that are good in every cube that holds any value."""
+    good = np.all([choose_bands(p, p.cube.good_bands) for p in with_values(members)], axis=0)
     if not good.any():
         raise InputError("No band is good in all the cubes: check good_bands.")
     return good
+
+
+def with_values(members: list[Spectra]) -> list[Spectra]:
+    if not (found := [p for p in members if len(probe(p, p.cube.good_bands))]):
+        raise no_valid_pixel()
+    return found

@@ -1,7 +1,7 @@
 """Where per-pixel results go: a new array, the caller's array, or a file."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import combinations
@@ -14,8 +14,10 @@ from gpucube import io
 from gpucube.backends import share_memory
 from gpucube.backends.exchange import imported, library_of
 from gpucube.backends.host.centres import MISSING
+from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cube import Cube, identities
 from gpucube.engine.spectra import Spectra
+from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
 from gpucube.io import output
@@ -79,6 +81,44 @@ def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = 
     return [_returned(pixels.cube, *pair) for pair in zip(results, targets, strict=True)]
 
 
+def deliver_whole(
+    pixels: Spectra, paint: Callable[[Any], None], dtype: np.dtype, result: Result, overwrite: bool
+) -> Any:
+    """The same for a result that is no mapping of tiles. `paint` fills its (..., width) image."""
+    if result.out is LATER:
+        paint(image := new_image(pixels, (len(result.bands["band names"]),), dtype))
+        step = _LookedUp(pixels.given(image, dtype), image.shape[-1], dtype)
+        return deliver(pixels, step, result)[0]
+    with ExitStack() as files:
+        target = _target(pixels, result, dtype, overwrite, files)
+        paint(target if target.ndim == pixels.cube.ndim else target[..., None])
+    return _returned(pixels.cube, result, target)
+
+
+def new_image(pixels: Spectra, row: tuple[int, ...], dtype: Any) -> Any:
+    """Where the input lives."""
+    xp = np if pixels.cube.device_array is None else pixels.backend.xp
+    return xp.empty(pixels.cube.shape[:-1] + row, dtype)
+
+
+@dataclass(frozen=True)
+class _LookedUp(Mapping):
+    label = "Writing"
+    is_looked_up = True
+    image: PerPixel
+    width: int
+    own_dtype: np.dtype
+
+    def out_dtype(self, real: np.dtype) -> np.dtype:
+        return self.own_dtype
+
+    def memory(self, backend: Backend) -> Memory:
+        return Memory(24 * self.width)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[...] = self.image.read(tile)
+
+
 def _returned(source: Cube, result: Result, target: Any) -> Any:
     if is_path(result.out):
         written = io.open(output.files_of(Path(result.out))[0])
@@ -134,7 +174,7 @@ def _target(
         return files.enter_context(output.create(Path(out), cube, result.bands, dtype, overwrite))
     shape = cube.shape[:-1] + (() if isinstance(result.names, str) else (len(result.names),))
     if out is None:
-        return (np if cube.device_array is None else pixels.backend.xp).empty(shape, dtype)
+        return new_image(pixels, shape[cube.ndim - 1 :], dtype)
     if (library := library_of(out)) and library.name == "torch":
         out = imported(out)
     if not (isinstance(out, np.ndarray) or pixels.backend.owns(out)):

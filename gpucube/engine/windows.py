@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from gpucube.backends.protocol import Array, Memory
+from gpucube.engine.bands import no_valid_pixel
 from gpucube.engine.budget import Budget, Plan
-from gpucube.engine.gather import flag_valid
+from gpucube.engine.gather import flag_valid, sample_of
 from gpucube.engine.passes import run_pass
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, uploaded
 
+_SAMPLE, _CLIPPED = 2048, 200  # pixels, of which one in so many is clipped at either end
 _TILE_FACTOR = 4  # a pyramid's upper levels are small, and cost calls all the same
 
 
@@ -51,6 +53,7 @@ class Windows:
         self.pixels, self.reader = pixels, reader
         self._ready = uploaded(reader, pixels.backend)
         self.valid = pixels.cube.order.image(flag_valid(pixels, reader.decoding))
+        self.n_valid = int(np.count_nonzero(self.valid))
         self.spans = _spans(self.valid)
         sizes = [len(span) for span in self.spans]
         self.depth = max(max(sizes) - 1, 0).bit_length()  # of the whole pyramid
@@ -89,6 +92,27 @@ class Windows:
         numbers = pixels.cube.order.numbers(tuple(places.reshape(len(places), -1)))
         table = self._ready.new(pixels.backend, pixels.tile(numbers), pixels.real)
         return table.transpose().copy().reshape(-1, *places.shape[1:])
+
+
+def usual_frame(members: list[Spectra], good: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The good bands' means and spreads, which a fill or a hot pixel does not move."""
+    samples, size = [], max(_SAMPLE // len(members), 64)
+    for pixels in members:
+        order, valid = pixels.cube.order, flag_valid(pixels, pixels.decoding(good))
+        if count := min(size, int(np.count_nonzero(valid))):
+            chosen = order.image(sample_of(pixels, valid, count, np.random.RandomState(0)))
+            numbers = order.numbers(np.nonzero(chosen))
+            samples += [
+                pixels.on_host(part)[:, good] for part in np.array_split(numbers, -(-count // 64))
+            ]
+    if not samples:
+        raise no_valid_pixel()
+    rows = np.concatenate(samples)
+    rows = rows[list({row.tobytes(): k for k, row in enumerate(rows)}.values())]
+    ranked, cut = np.sort(rows, axis=0), -(-len(rows) // _CLIPPED) * (len(rows) > 8)
+    rows = rows.clip(ranked[cut], ranked[-1 - cut])
+    spreads = np.where(np.ptp(rows, axis=0), rows.std(axis=0), np.abs(ranked[[0, -1]]).max(axis=0))
+    return rows.mean(axis=0), np.where(spreads, spreads, spreads.max() or 1)
 
 
 def _spans(valid: np.ndarray) -> list[range]:

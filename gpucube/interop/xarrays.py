@@ -44,6 +44,13 @@ def unpacked(array: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
     return arguments | {"paths": paths}, _Labelled(dims, place, mapping)
 
 
+def masked(array: Any) -> np.ma.MaskedArray:
+    """The values without their fill, and without the axis that rasters of one band come with."""
+    values = np.asarray(array.squeeze("band") if array.sizes.get("band") == 1 else array)
+    fills = [array.attrs[key] for key in ("_FillValue", "missing_value") if key in array.attrs]
+    return np.ma.masked_array(values, np.isin(values, fills) if fills else False)
+
+
 def _values(array: Any) -> Any:
     # No public attribute says whether `data` would load the whole file.
     return array.data if array.chunks or array.variable._in_memory else _Unread(array)
@@ -76,6 +83,18 @@ class _Labelled(Kind):
         result = import_module("xarray").DataArray(values, coords, dims, name)
         result.encoding |= self._mapping
         return result if values.dtype.kind == "f" else result.assign_attrs(_FillValue=MISSING)
+
+    def aligned(self, labelled: Any) -> Any:
+        if not set(self._dims) <= set(labelled.dims):
+            return labelled
+        own = {dim: at for dim, at in self._place.indexes.items() if dim in labelled.indexes}
+        try:
+            places = {dim: at for dim, at in own.items() if not at.equals(labelled.indexes[dim])}
+            return labelled.sel(places).transpose(*self._dims, ...)
+        except (LookupError, ValueError):
+            raise InputError(
+                "y has other coordinates than the cube: resample it, or pass y.values."
+            ) from None
 
     def sliced(self, spatial: Sequence[int | slice], bands: Any) -> Kind:
         parts = dict(zip(self._dims, spatial, strict=True))

@@ -8,16 +8,18 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpucube.backends import is_dask
+from gpucube.backends import is_dask, to_host
 from gpucube.backends.host.centres import MISSING
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cluster.space import Relabelled
 from gpucube.engine.estimator import Estimator, for_each_cube, numbers
+from gpucube.engine.labels import sizes_of
 from gpucube.engine.moments import Moments
 from gpucube.engine.results import Result
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Then
 from gpucube.engine.tables import softmax
+from gpucube.engine.weights import image_of_weights
 from gpucube.errors import InputError
 from gpucube.interop.kinds import Shared
 from gpucube.supervised.targets import Classes, classes_in
@@ -63,14 +65,23 @@ class Classifier(ClassifierMixin, Estimator, ABC):
         with self._open(X) as pixels:
             self._check_fitted_on(cube := pixels.cube)
             names, truth = classes_in(y, cube, self.unlabelled)
-            found = cube.order.image(pixels.collect(self._places(pixels))[:, 0])
-        given = {name: k for k, name in enumerate(names.tolist())}
-        places = np.array([*(given.get(name, -1) for name in self.classes_.tolist()), -1, -1])
-        counted, is_right = (truth >= 0) & (found != MISSING), places[found] == truth
-        weights = None
-        if sample_weight is not None:
-            weights = numbers(sample_weight, "sample_weight").reshape(truth.shape)[counted]
-        return float(np.average(is_right[counted], weights=weights)) if counted.any() else np.nan
+            if (names.dtype.kind == "U") != (self.classes_.dtype.kind == "U"):
+                raise InputError("y must be text if classes_ is, and numbers if not.")
+            given = {name: k for k, name in enumerate(names.tolist())}
+            places = np.array([*(given.get(name, -1) for name in self.classes_.tolist()), -1, -1])
+            truth, right, total = cube.order.flat(truth), 0.0, 0.0
+            weights = image_of_weights(sample_weight, cube)[0]
+            weights = (
+                np.broadcast_to(1.0, truth.shape) if weights is None else cube.order.flat(weights)
+            )
+            for rows, tile in pixels.each(self._places(pixels)):
+                found = to_host(tile)[:, 0]
+                counted = weights[rows] * ((truth[rows] >= 0) & (found != MISSING))
+                right, total = (
+                    right + counted @ (places[found] == truth[rows]),
+                    total + counted.sum(),
+                )
+        return float(right / total) if total else np.nan
 
     def _keep_classes(self, pixels: Spectra, classes: Classes, counts: np.ndarray) -> np.ndarray:
         """A class whose pixels are all no-data is none. Return flags for the others."""
@@ -78,7 +89,7 @@ class Classifier(ClassifierMixin, Estimator, ABC):
             raise InputError("No labelled pixel is valid: check y, nodata, valid and good_bands.")
         self.classes_, self.class_counts_ = classes.names[present], counts[present].astype(np.int64)
         self.n_samples_ = int(counts.sum())
-        self.n_excluded_ = int(np.count_nonzero(classes.places >= 0)) - self.n_samples_
+        self.n_excluded_ = int(sizes_of(classes.places, len(counts)).sum()) - self.n_samples_
         return present
 
 

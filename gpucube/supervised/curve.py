@@ -14,6 +14,7 @@ from gpucube.engine.estimator import (
     warn_unconverged,
 )
 from gpucube.engine.groups import group_moments
+from gpucube.engine.labels import GROUP, relabel
 from gpucube.engine.moments import Moments
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
@@ -103,16 +104,16 @@ class LatentCurveDensity(Probabilistic, Transformer):
                     "the cube first, as with PCA."
                 )
             if y is None:
-                classes = Classes(np.zeros(1, int), np.zeros(cube.shape[:-1], np.int32))
+                classes = Classes(np.zeros(1, int), np.zeros(cube.shape[:-1], GROUP))
             else:
                 classes = classes_in(y, cube, self.unlabelled)
             pixels.keep()
             everyone = group_moments(pixels, good, classes.places, len(classes.names))
             parts = self._keep_moments(pixels, classes, everyone, fewest=1)
             present = np.array([part.count > 0 for part in everyone])
-            places = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[classes.places]
+            relabel(classes.places, np.where(present, np.cumsum(present) - 1, -1))
             frames = [self._frame(k, part) for k, part in enumerate(parts)]
-            curves = self._em(pixels, pixels.given(places, np.int32), frames)
+            curves = self._em(pixels, pixels.given(classes.places, GROUP), frames)
             self._settle(frames, curves)
             self._record(pixels, good)
         warn_unconverged(self)

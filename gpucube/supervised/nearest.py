@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 from gpucube.backends.host.centres import MISSING, UNASSIGNED
 from gpucube.backends.protocol import Array, Backend, Centres, Decoding, Memory, Tile
 from gpucube.cluster.space import Nearest, Space, SquaredDistances, label_sums_memory
-from gpucube.engine.bands import choose_bands, widened
+from gpucube.engine.bands import choose_bands, overflow, widened
 from gpucube.engine.estimator import Transformer, check_choice, check_real, numbers
+from gpucube.engine.labels import GROUP
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
@@ -100,10 +101,12 @@ class NearestMean(Classifier, Transformer):
 
     def _learn(self, pixels: Spectra, good: np.ndarray, y: Any, with_spreads: bool) -> Any:
         classes, space = classes_in(y, pixels.cube, self.unlabelled), Space.of(pixels, good, False)
-        places, count = pixels.given(classes.places, np.int32), len(classes.names)
+        places, count = pixels.given(classes.places, GROUP), len(classes.names)
         decoding = space.decoding(pixels)
         (sums,) = pixels.reduce(_ClassSums(Projection.zero(decoding), places, count))
         present, means = self._keep_classes(pixels, classes, sums[:, -1]), _means(sums)
+        if np.abs(means).max() * np.finfo(pixels.real).eps > 1:  # in units of the usual size
+            raise overflow()
         self.centroids_ = space.outside(means[present])
         if not with_spreads:
             return None
@@ -118,7 +121,11 @@ class NearestMean(Classifier, Transformer):
         self._check_width(pixels.cube, spectra.shape[1])
         self.classes_ = np.arange(len(spectra))
         if self.names is not None:
-            self.classes_ = np.array(self.names, str)
+            names = np.array(self.names)
+            is_whole = names.dtype.kind in "iu" and (names.astype(np.int32) == names).all()
+            self.classes_ = names if is_whole and MISSING not in names else names.astype(str)
+        for name in ("class_counts_", "n_samples_", "n_excluded_"):
+            self.__dict__.pop(name, None)
         if self.classes_.shape != spectra.shape[:1]:
             raise InputError(f"names must have an entry for each of the {len(spectra)} spectra.")
         good = choose_bands(pixels, pixels.cube.good_bands & ~np.isnan(spectra).any(axis=0))
@@ -193,7 +200,7 @@ class _ClassSums(Reduction):
 
     def __call__(self, backend: Backend, tile: Tile) -> tuple[Array]:
         zeros = self.zero.new(backend, tile, self.zero.weights.dtype).reshape(-1)
-        places = backend.xp.where(zeros == 0, self.places.read(tile), MISSING)
+        places = backend.xp.where(zeros == 0, self.places.read(tile).astype(np.int32), MISSING)
         return (backend.label_sums(tile, self.zero.decoding, places, self.n_classes),)
 
 
@@ -209,7 +216,9 @@ class _ClassSquares(Reduction):
 
     def __call__(self, backend: Backend, tile: Tile) -> tuple[Array]:
         xp, table = backend.xp, self.reader.new(backend, tile, self.means.dtype)
-        places = xp.where(table[:, 0] == table[:, 0], self.places.read(tile), MISSING)
+        places = xp.where(
+            table[:, 0] == table[:, 0], self.places.read(tile).astype(np.int32), MISSING
+        )
         table -= self.means.take(xp.maximum(places, 0), axis=0)
         table *= table
         plain = as_is(xp, table.shape[1], table.dtype)

@@ -76,7 +76,9 @@ class QDA(Probabilistic):
             everyone = group_moments(pixels, good, classes.places, len(classes.names))
             parts = self._keep_moments(pixels, classes, everyone)
             if self.shrinkage or self.reg_param:
-                covariances = shrunk(pixels, classes.places, everyone, self.shrinkage)
+                covariances = shrunk(
+                    pixels, classes.places, everyone, self.shrinkage, 3 * len(parts)
+                )
                 ridge = self.reg_param * np.eye(good.sum())
                 roots = (inverse_root((1 - self.reg_param) * own + ridge) for own in covariances)
                 weights = [self._checked(k, root) for k, root in enumerate(roots)]
@@ -105,7 +107,7 @@ class QDA(Probabilistic):
     def _checked(self, k: int, weights: np.ndarray | None) -> np.ndarray:
         if weights is None:
             name, count = class_names(self.classes_)[k], self.class_counts_[k]
-            fix = "raise shrinkage" if self.shrinkage else "pass shrinkage=0.1"
+            fix = "raise shrinkage" if self.shrinkage else 'pass shrinkage="auto"'
             raise InputError(
                 f"Class {name!r} does not vary in every direction, with its {count} sample(s): "
                 f"{fix}, reduce the bands first, or label more pixels."

@@ -10,13 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.decomposition.linear import Linear, check_varies, peak_signs
 from gpucube.engine.bands import choose_bands, widened
-from gpucube.engine.estimator import check_choice, check_count, check_enough, for_each_cube, numbers
-from gpucube.engine.groups import joint_moments
+from gpucube.engine.estimator import check_choice, check_count, check_enough, for_each_cube
+from gpucube.engine.groups import is_known, joint_moments
 from gpucube.engine.moments import Moments
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Affine, Mapping, Projection
+from gpucube.engine.weights import image_of_weights
 from gpucube.supervised.targets import amounts_in
 
 
@@ -80,18 +81,19 @@ class _Calibration(RegressorMixin, Linear, ABC):
                 amounts_in(y, cube)[0],
                 cube.order.image(pixels.collect(self._amounts(pixels))),
             )
-        known, weights = ~np.isnan(truth).any(axis=-1) & ~np.isnan(found[..., 0]), None
-        if sample_weight is not None:
-            weights = numbers(sample_weight, "sample_weight").reshape(known.shape)[known]
-        return (
-            float(r2_score(truth[known], found[known], sample_weight=weights))
-            if known.any()
-            else np.nan
-        )
+            weights = image_of_weights(sample_weight, cube)[0]
+        if not (known := is_known(truth) & is_known(found)).any():
+            return np.nan
+        weights = None if weights is None else weights[known]
+        return float(r2_score(truth[known].astype(float), found[known], sample_weight=weights))
 
     def _amounts(self, pixels: Spectra) -> Mapping:
-        (slopes, means), decoding = self._centred, pixels.decoding(self.good_bands_, self.mean_)
-        return Affine.of(Projection.of(decoding, slopes.T), means)
+        slopes, means = self._centred
+        unit = (
+            2.0 ** np.frexp(np.sqrt(np.abs(slopes).max()))[1]
+        )  # float32 may hold only half of them
+        decoding = pixels.decoding(self.good_bands_, self.mean_, 1 / unit)
+        return Affine.of(Projection.of(decoding, slopes.T / unit), means)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -140,14 +142,14 @@ class PLS(_Calibration):
 
     def _solve(self, bands: Moments, cross: np.ndarray) -> tuple[np.ndarray, ...]:
         """Dayal and MacGregor's kernel algorithm (1997), which deflates only the cross moments."""
-        count, scatter = self.n_components or min(bands.count, len(cross)), bands.matrix()
+        count = self.n_components or min(bands.count, len(cross))
         weights, rotations, loadings = np.zeros((3, count, len(cross)))
         slopes, least = np.zeros((count, cross.shape[1])), 1e-13 * np.linalg.norm(cross)
         for k in range(count):
             weight = np.linalg.svd(cross, full_matrices=False)[0][:, 0]
             weight *= peak_signs(weight[None])
             rotation = weight - loadings @ weight @ rotations
-            squares = rotation @ (reach := scatter @ rotation)
+            squares = rotation @ (reach := bands.times(rotation))
             if np.linalg.norm(cross) <= least or squares / bands.count <= bands.blurring(
                 rotation[:, None]
             ):

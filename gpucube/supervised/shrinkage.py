@@ -24,9 +24,13 @@ def check_shrinkage(shrinkage: Any) -> None:
 
 
 def shrunk(
-    pixels: Spectra, places: np.ndarray, parts: list[Moments], shrinkage: Any
+    pixels: Spectra, places: np.ndarray, parts: list[Moments], shrinkage: Any, n_held: int = 1
 ) -> Iterator[np.ndarray]:
-    """The covariance of each class that has pixels. "auto" takes another pass."""
+    """The covariance of each class that has pixels. "auto" takes another pass.
+
+    `n_held` is how many such matrices the caller keeps.
+    """
+    pixels.budget.require(8 * (n_held + 3) * len(parts[0].mean) ** 2)
     fourths = _fourth_powers(pixels, places, parts) if shrinkage == "auto" else None
     for k, part in enumerate(parts):
         if not part.count:
@@ -67,7 +71,7 @@ def _fourth_powers(pixels: Spectra, places: np.ndarray, parts: list[Moments]) ->
         frame = widened(part.mean, good, 0.0), widened(spreads, good, 1.0)
         return Decoded.of(pixels.decoding(good, *frame), good)
 
-    step = _FourthPowers(tuple(map(reader, parts)), pixels.given(places, np.int32))
+    step = _FourthPowers(tuple(map(reader, parts)), pixels.given(places, places.dtype))
     return pixels.reduce(step)[0]
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,35 +14,58 @@ from gpucube.backends import to_host
 from gpucube.backends.host.centres import MISSING
 from gpucube.cube import Cube
 from gpucube.engine.groups import is_known
+from gpucube.engine.joined import Joined
+from gpucube.engine.labels import GROUP, relabel, stretches
 from gpucube.errors import InputError
+from gpucube.interop.kinds import Kind
+from gpucube.interop.xarrays import masked
 
 _MOST_CLASSES = 4096
 
 
 class Classes(NamedTuple):
     names: np.ndarray  # sorted
-    places: np.ndarray  # int32, of the spatial shape: in `names`, and -1 for unlabelled pixels
+    places: np.ndarray  # of the spatial shape: in `names`, and -1 for unlabelled pixels
 
 
 def classes_in(y: Any, cube: Cube, unlabelled: Any) -> Classes:
     """NaN, None, empty text, what is masked and the no-data label are unlabelled too."""
-    import pandas
-
+    pandas = import_module("pandas")
     if (values := _image(y, cube)).ndim == cube.ndim:
         if values.shape[-1] > 1:
             raise InputError(f"y must have one class for each pixel, not {values.shape[-1]}.")
         if cube.ndim == 2:
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
-    places, names = pandas.factorize(values.reshape(-1))
-    ignored = [MISSING, str(MISSING), "", *([] if unlabelled is None else [unlabelled])]
-    kept = np.flatnonzero([name not in ignored for name in names.tolist()])
-    if not len(kept):
+    ignored, flat = _ignored(unlabelled, values.dtype), values.reshape(-1)
+    seen: dict[Any, int] = {}
+    places = np.empty(len(flat), GROUP)
+    for rows in stretches(len(flat)):
+        codes, own = pandas.factorize(flat[rows].astype(flat.dtype.newbyteorder("=")))
+        table = [-1 if n in ignored else seen.setdefault(n, len(seen)) for n in own.tolist()]
+        if len(seen) > _MOST_CLASSES:
+            _of_one_kind(np.array(list(seen), object))
+            raise InputError(f"y has over {_MOST_CLASSES} classes: for amounts, use PLS or PCR.")
+        places[rows] = np.array([*table, -1], GROUP)[codes]
+    if not seen:
         raise InputError("No pixel has a label: check y and unlabelled.")
-    names = _of_one_kind(names[kept])
-    table, order = np.full(places.max() + 2, -1, np.int32), np.argsort(names)
-    table[kept[order]] = range(len(kept))
-    return Classes(names[order], table[places].reshape(cube.shape[:-1]))
+    names = _of_one_kind(np.array(list(seen), values.dtype.newbyteorder("=")))
+    relabel(places, np.argsort(order := np.argsort(names)))
+    return Classes(names[order], places.reshape(cube.shape[:-1]))
+
+
+def _ignored(unlabelled: Any, dtype: np.dtype) -> set[Any]:
+    """Text stands for its number and a number for its text, as `y` holds them."""
+    found = {MISSING, str(MISSING), "", b""}
+    for value in np.array([] if unlabelled is None else unlabelled, object).ravel().tolist():
+        found |= {value, str(value), str(value).encode()}
+        if dtype.kind in "biuf":
+            try:
+                with np.errstate(over="ignore"):
+                    found.add(float((dtype.type if dtype.kind == "f" else float)(value)))
+            except (TypeError, ValueError):
+                raise InputError(f"y holds numbers, so unlabelled cannot be {value!r}.") from None
+    return found
 
 
 def _of_one_kind(names: np.ndarray) -> np.ndarray:
@@ -59,10 +83,6 @@ def _of_one_kind(names: np.ndarray) -> np.ndarray:
         raise InputError(
             "Labels are 32-bit, and y holds a larger one: if that is a fill, name it unlabelled."
         )
-    if len(names) > _MOST_CLASSES:
-        raise InputError(
-            f"y has {len(names)} classes, and the most is {_MOST_CLASSES}: for amounts, use PLS."
-        )
     return names.astype(str) if names.dtype.kind == "S" else names
 
 
@@ -70,9 +90,10 @@ def amounts_in(y: Any, cube: Cube) -> tuple[np.ndarray, bool]:
     """A (..., targets) image with NaN where they are unknown, and whether y had that last axis."""
     values = _image(y, cube)
     try:
-        amounts = values.astype(
-            np.float64, copy=False, casting="unsafe" if values.dtype == object else "safe"
-        )
+        if values.dtype == object:
+            values = np.where(import_module("pandas").isna(values), np.nan, values).astype(float)
+        is_short = values.dtype.itemsize <= (4 if values.dtype.kind == "f" else 2)
+        amounts = values.astype(np.float32 if is_short else float, casting="same_kind", copy=False)
     except (TypeError, ValueError):
         raise InputError(f"y must be numbers, not {values.dtype}: for classes, use LDA.") from None
     if np.isinf(amounts).any():
@@ -87,27 +108,33 @@ def _image(y: Any, cube: Cube) -> np.ndarray:
     """Of the cube's spatial shape, and perhaps one more axis."""
     if y is None:
         raise InputError("This method requires y to be passed, but the target y is None.")
-    if cube.part_shapes and isinstance(y, list | tuple) and len(y) == len(cube.part_shapes):
-        parts = [_shaped(_array(one), s) for one, s in zip(y, cube.part_shapes, strict=True)]
+    if isinstance(cube, Joined) and isinstance(y, list | tuple) and len(y) == len(cube.members):
+        parts = [_image(one, member) for one, member in zip(y, cube.members, strict=True)]
         if len({part.dtype.kind in "SU" for part in parts}) > 1:  # or numbers would become text
             parts = [part.astype(object) for part in parts]
         tables = [
-            p.reshape(-1, *p.shape[len(s) :]) for p, s in zip(parts, cube.part_shapes, strict=True)
+            p.reshape(-1, *p.shape[m.ndim - 1 :]) for p, m in zip(parts, cube.members, strict=True)
         ]
         if len({table.shape[1:] for table in tables}) > 1:
             raise InputError("Each entry of y must have the same number of targets.")
         return np.concatenate(tables)
-    return _shaped(_array(y), cube.shape[:-1])
+    return _shaped(_array(y, cube.kind), cube.shape[:-1])
 
 
-def _array(y: Any) -> np.ndarray:
+def _array(y: Any, kind: Kind) -> np.ndarray:
     y = io.open(y) if isinstance(y, str | os.PathLike) else y
     if isinstance(y, Cube):  # in float64, which holds every label
         values = np.where(np.isnan(np.asarray(y)), np.nan, y.physical(to_host(y.stored())))
         return values[..., 0] if y.n_bands == 1 else values
+    if hasattr(y, "dims"):
+        y = masked(kind.aligned(y))
     values = to_host(y)
+    if isinstance(y, list | tuple) and values.dtype.kind in "SU":  # or NaN would be a word
+        values = np.array(y, object)
     if np.ma.is_masked(y):
-        values = values.astype(float if values.dtype.kind in "biuf" else object)
+        values = values.astype(
+            np.result_type(values, "f4") if values.dtype.kind in "biuf" else object
+        )
         values[y.mask] = np.nan
     return values
 

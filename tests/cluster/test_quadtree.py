@@ -107,3 +107,11 @@ def test_it_refuses_whole_spectra_and_frames():
     model = QuadtreeSegmenter(2, tol=1).fit(patches((9, 9), 0.1)[0])
     with pytest.raises(InputError, match="whole image"):
         gpucube.prepare(model, (9, 3), "f4")
+
+
+@pytest.mark.parametrize("where", [np.s_[:, :3], np.s_[7, 9]])
+def test_a_fill_takes_one_class_and_blurs_no_other(where):
+    cube, truth = patches((50, 50), 0.1, n_classes=3)
+    cube /= 20
+    cube[where], truth[where] = -9999, 3
+    assert error(QuadtreeSegmenter(4, random_state=0).fit_predict(cube), truth) < 0.01

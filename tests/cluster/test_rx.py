@@ -54,3 +54,8 @@ def test_several_ellipsoids_see_what_lies_between_backgrounds():
     assert scores[:9].min() > 5 * scores[9:].max()
     assert np.median(scores[9:4000]) == pytest.approx(3.36, 0.1)
     assert RX().fit_transform(table)[0] < 4
+
+
+def test_too_few_pixels_are_refused():
+    with pytest.raises(InputError, match="score the same"):
+        RX().fit(scene(4, 20, 3).cube)

@@ -197,10 +197,14 @@ def test_l1448_in_a_few_gaussians():
     assert 0.25 > errors[0] > errors[1] > errors[2]
 
 
-@pytest.mark.parametrize(
-    "model", [MNF(3), SparsePCA(3, tol=1e-3), ICA(3, random_state=0), gpucube.RX()], ids=str
-)
+@pytest.mark.parametrize("model", [MNF(3), SparsePCA(3, tol=1e-3), ICA(3, random_state=0)], ids=str)
 def test_more_bands_than_pixels(model):
     found = model.fit_transform(support.raman_table("layers"))
     assert np.isfinite(found).all()
     assert np.ptp(found) > 0
+
+
+def test_a_hot_pixel_moves_no_band():
+    cube = scene(60, 30, 4).cube
+    expected, cube[3, 3] = BandGroups().fit(cube).groups_, 999
+    assert adjusted_rand_score(BandGroups().fit(cube).groups_, expected) > 0.9

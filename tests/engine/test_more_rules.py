@@ -89,12 +89,13 @@ def test_a_saved_model_streams_to_a_file(name, tmp_path):
 def test_dask_gives_the_same(name):
     blocks = support.module("dask.array").from_array(CUBE, (10, 13, -1))
     found = result_of(fitted(name, blocks), blocks)
-    assert hasattr(found, "dask")
+    assert hasattr(found, "dask") == (name != "quadtree")
     assert_same_result(found, expected(name))
 
 
 def test_a_list_of_copies_gives_a_list(name):
-    model = fitted(name, [CUBE, CUBE], [AMOUNTS, AMOUNTS])
+    model = fitted(name, [CUBE, np.nan * CUBE, CUBE], [AMOUNTS] * 3)
+    assert model.n_excluded_ == 19 * 22
     first, second = result_of(model, [CUBE, CUBE])
     np.testing.assert_array_equal(first, second)
     if name in ("sparse", "groups", "gaussians", "nearest", "qda", "pls", "pcr", "curve"):
@@ -129,3 +130,16 @@ def test_every_parameter_is_checked(name):
     for parameter in set((model := more_methods()[name]).get_params()) - {"unlabelled", "names"}:
         with pytest.raises(gpucube.InputError):
             clone(model).set_params(**{parameter: "odd"}).fit(CUBE, target_for(model, AMOUNTS))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_unflagged_fill_is_refused_or_kept_apart(name):
+    cube = CUBE.copy()
+    cube[3, 4] = -3e38 if name != "quadtree" else -1e15
+    try:
+        found = result_of(fitted(name, cube), CUBE)
+    except gpucube.InputError as error:
+        assert "nodata" in str(error)  # noqa: PT017
+    else:
+        assert name in ("gaussians", "quadtree", "tree", "nearest")
+        assert len(np.unique(found)) > 1

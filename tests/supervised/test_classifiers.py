@@ -158,3 +158,37 @@ def test_a_pipeline_takes_a_cube_and_its_label_image():
     assert chain.fit(CUBE, CLASSES).score(CUBE, CLASSES) > 0.9
     run = gpucube.prepare(chain, CUBE[0].shape, CUBE.dtype)
     np.testing.assert_array_equal(run(CUBE[5]), chain.predict(CUBE)[5])
+
+
+def test_an_xarray_of_labels_goes_by_its_names_coordinates_and_fill():
+    xarray = support.module("xarray")
+    places = {"y": np.arange(24) * 30.0, "x": np.arange(24) * 30.0}
+    cube = xarray.DataArray(CUBE, places, ("y", "x", "band"))
+    numbers = np.where(np.eye(24), 255, CLASSES).astype("u1")
+    labels = xarray.DataArray(numbers[None], places, ("band", "y", "x"), attrs={"_FillValue": 255})
+    model = LDA().fit(cube, labels.T.sortby("y", ascending=False))
+    assert_close(model.means_, LDA(unlabelled=255).fit(CUBE, numbers).means_)
+    with pytest.raises(InputError, match="coordinates"):
+        LDA().fit(cube, labels.assign_coords(x=places["x"] + 1))
+
+
+@pytest.mark.parametrize(
+    ("y", "unlabelled", "classes"),
+    [
+        (Y.astype(">i2"), [0, 7], [1, 2]),
+        (Y, "0", [1, 2]),
+        (np.where(Y, Y, -3.4028235e38).astype("f4"), -3.4028235e38, [1, 2]),
+        (Y.astype("S1"), 0, ["1", "2"]),
+        ([[np.nan, "a", "b"][k] for k in Y], None, ["a", "b"]),
+    ],
+)
+def test_what_is_meant_as_unlabelled_is(y, unlabelled, classes):
+    assert NearestMean(unlabelled=unlabelled).fit(TABLE, y).classes_.tolist() == classes
+
+
+def test_several_spectra_may_share_a_class():
+    for names in (["a", "a", "b"], [7, 7, 3]):
+        model = NearestMean(np.eye(3), names=names).fit(np.eye(3))
+        assert model.predict(np.eye(3)).tolist() == names
+        assert model.score(np.eye(3), names) == 1
+    assert model.score(np.eye(3), [7, 3, 3], sample_weight=[1, 2, 1]) == 0.5

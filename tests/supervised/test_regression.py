@@ -58,3 +58,11 @@ def test_components_beyond_the_rank_add_nothing(model):
     y = np.c_[amounts, np.full(200, 0.3)]
     assert_close(model.fit(table, y).predict(table), y)
     assert np.abs(model.coef_).max() < 100
+
+
+@pytest.mark.parametrize("factor", [1e-25, 1e25])
+def test_spectra_and_amounts_may_have_opposite_scales(factor):
+    table, y = (TABLE * factor).astype("f4"), AMOUNTS / factor
+    assert PLS(4).fit(table, y).score(table, y) == pytest.approx(
+        PLS(4).fit(TABLE, AMOUNTS).score(TABLE, AMOUNTS), 1e-4
+    )
