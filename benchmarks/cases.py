@@ -39,9 +39,9 @@ _CPU_TARGETS = [
     Case("kmeans Scores", KMeans(), SCORES, least_ratio=1.5),
     Case("mcr S", MCRALS(), S, least_ratio=1.2),
     Case("mcr S, NNLS peers", MCRALS(slow_peers=True), S, least_ratio=200),
-    Case("hdbscan Scores", HDBSCAN("fast_hdbscan"), SCORES, least_ratio=4),
-    Case("hdbscan Scores, tree alone", HDBSCAN("quitefastmst"), SCORES, least_ratio=1),
-    Case("hdbscan 10,000 x 224", HDBSCAN("brute"), Workload(side=100), least_ratio=5),
+    Case("hdbscan Scores", HDBSCAN(peer="fast_hdbscan"), SCORES, least_ratio=4),
+    Case("hdbscan Scores, tree alone", HDBSCAN(peer="quitefastmst"), SCORES, least_ratio=1),
+    Case("hdbscan 10,000 x 224", HDBSCAN(peer="brute"), Workload(side=100), least_ratio=5),
 ]
 
 _UNTUNED = {
@@ -101,7 +101,7 @@ CASES = [
         )
     ),
     *(
-        Case(f"hdbscan {name}", HDBSCAN("quitefastmst", n_components), workload)
+        Case(f"hdbscan {name}", HDBSCAN(n_components, peer="quitefastmst"), workload)
         for name, n_components, workload in (
             ("Scores, ten times", None, replace(SCORES, side=1423)),
             ("Scores, 1,000 pixels", None, replace(SCORES, side=32)),
@@ -112,8 +112,10 @@ CASES = [
             ("Indian Pines", "auto", Workload(real="pines")),
         )
     ),
-    Case("hdbscan Indian Pines, all bands", HDBSCAN("brute"), Workload(real="pines")),
-    Case("hdbscan 10,000 x 224, 100 materials", HDBSCAN("brute"), Workload(100, materials=100)),
+    Case("hdbscan Indian Pines, all bands", HDBSCAN(peer="brute"), Workload(real="pines")),
+    Case(
+        "hdbscan 10,000 x 224, 100 materials", HDBSCAN(peer="brute"), Workload(100, materials=100)
+    ),
     Case("mcr S, to an equal fit", MCRALS(to_equal_fit=True), S, least_ratio=2),
     *(Case(f"mcr {name}", MCRALS(), workload) for name, workload in _UNTUNED.items()),
     *_GPU,

@@ -1,44 +1,31 @@
 """MCR-ALS beside its peers, from the same start."""
 
-import warnings
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import scipy.optimize
 
-import gpucube
 from benchmarks import torch_peers
 from benchmarks.jobs import Peer
+from gpucube.bench import jobs
 
 _SLOW_PEER_SHARE = 20  # these loop over the pixels, so they get a part, and their time is scaled
 _equal_counts: dict[Any, tuple[int, int]] = {}
 
 
 @dataclass(frozen=True)
-class MCRALS:
-    """`n_iter` iterations from blurred endmembers. The error is the lack of fit, in a sample.
-
-    Clipping stops improving, and then diverges. With `to_equal_fit` it runs to its best iterate,
+class MCRALS(jobs.MCRALS):
+    """Clipping stops improving, and then diverges. With `to_equal_fit` it runs to its best iterate,
     and we run until we are as close.
     """
 
-    n_iter: int = 10
     to_equal_fit: bool = False
     slow_peers: bool = False
 
     @property
     def peer_time_factor(self) -> int:
         return _SLOW_PEER_SHARE if self.slow_peers else 1
-
-    def _start(self, truth: np.ndarray) -> np.ndarray:
-        return 0.7 * truth + 0.3 * truth.mean(axis=0)
-
-    def _fit(self, cube: Any, truth: np.ndarray, backend: str, n_iter: int) -> gpucube.MCRALS:
-        model = gpucube.MCRALS(init=self._start(truth), max_iter=n_iter, tol=0, backend=backend)
-        with warnings.catch_warnings(action="ignore"):
-            return model.fit(cube)
 
     def _counts(self, cube: Any, truth: np.ndarray) -> tuple[int, int]:
         """Our iterations and the peer's. The warm-up finds them."""
@@ -47,27 +34,26 @@ class MCRALS:
         key = cube.size, truth.tobytes()
         if key not in _equal_counts:
             table = cube.reshape(-1, cube.shape[-1])
-            steps = islice(_clipping(table, self._start(truth)), self.n_iter)
+            steps = islice(_clipping(table, self.start(truth)), self.n_iter)
             misfits = [np.sqrt(np.square(table - c @ s).sum(dtype="f8")) for c, s in steps]
             goal = 100 * min(misfits) / np.sqrt(np.square(table).sum(dtype="f8"))
-            history = self._fit(cube, truth, "numpy", self.n_iter).history_
+            history = self.fitted(cube, truth, self.n_iter, backend="numpy").history_
             _equal_counts[key] = 1 + int(np.sum(history > goal)), 1 + int(np.argmin(misfits))
         return _equal_counts[key]
 
-    def ours(self, cube: Any, truth: np.ndarray, backend: str) -> Any:
-        model = self._fit(cube, truth, backend, self._counts(cube, truth)[0])
-        return model.components_[:, model.good_bands_]
+    def ours(self, cube: Any, truth: np.ndarray, backend: str, **options: Any) -> Any:
+        return jobs.MCRALS(self._counts(cube, truth)[0]).ours(cube, truth, backend, **options)
 
     def peers(self, backend: str) -> dict[str, Peer]:
         if backend == "cupy":
-            return {"PyTorch": lambda X, truth: torch_peers.mcr(X, self._start(truth), self.n_iter)}
+            return {"PyTorch": lambda X, truth: torch_peers.mcr(X, self.start(truth), self.n_iter)}
         if self.slow_peers:
             return {"pyMCR": self._pymcr, "SpectroChemPy": self._spectrochempy}
         return {"NumPy": self._numpy}
 
     def _numpy(self, table: np.ndarray, truth: np.ndarray) -> np.ndarray:
         last = self._counts(table, truth)[1] - 1
-        return next(islice(_clipping(table, self._start(truth)), last, None))[1]
+        return next(islice(_clipping(table, self.start(truth)), last, None))[1]
 
     def _pymcr(self, table: np.ndarray, truth: np.ndarray) -> np.ndarray:
         from pymcr.mcr import McrAR
@@ -76,7 +62,7 @@ class MCRALS:
         model = McrAR(
             "NNLS", "NNLS", c_constraints=[], st_constraints=[], max_iter=self.n_iter, **limits
         )
-        model.fit(table[::_SLOW_PEER_SHARE], ST=self._start(truth))
+        model.fit(table[::_SLOW_PEER_SHARE], ST=self.start(truth))
         return model.ST_
 
     def _spectrochempy(self, table: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -84,16 +70,7 @@ class MCRALS:
 
         limits = {"max_iter": self.n_iter, "tol": 1e-12, "maxdiv": self.n_iter, "unimodConc": []}
         model = spectrochempy.MCRALS(solverConc="nnls", solverSpec="nnls", **limits)
-        return model.fit(table[::_SLOW_PEER_SHARE], self._start(truth)).St.data
-
-    def checker(self, table: np.ndarray, truth: np.ndarray) -> Any:
-        sample = table[:: 1 + len(table) // 2000].astype(np.float64)
-
-        def lack_of_fit(found: np.ndarray) -> float:
-            misfits = [scipy.optimize.nnls(found.T, pixel)[1] for pixel in sample]
-            return np.linalg.norm(misfits) / np.linalg.norm(sample)
-
-        return lack_of_fit
+        return model.fit(table[::_SLOW_PEER_SHARE], self.start(truth)).St.data
 
 
 def _clipping(table: np.ndarray, start: np.ndarray) -> Any:

@@ -11,6 +11,8 @@ import numpy as np
 from benchmarks.cases import CASES, S
 from benchmarks.measure import Prepared
 from gpucube.backends import cupy_problem
+from gpucube.bench.jobs import core_jobs
+from gpucube.bench.running import Subject
 
 _BY_NAME = {case.name: case for case in CASES}
 
@@ -49,6 +51,22 @@ class Methods:
     track_seconds.unit = "seconds"
     track_peak_bytes.unit = "bytes"
     track_error.unit = "error"
+
+
+class Bench:
+    """What `gpucube bench` reports."""
+
+    params = (list(core_jobs(S.bands)),)
+    param_names = ("method",)
+    timeout = 600
+
+    def track_seconds(self, method: str) -> float:
+        subject = Subject.synthetic(S.side, S.bands, S.materials)
+        result = subject.measured(core_jobs(S.bands)[method], "numpy", 5)
+        assert result["passed"], result
+        return result["seconds"]
+
+    track_seconds.unit = "seconds"
 
 
 class CommandLine:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,19 @@ def cupy_problem() -> str | None:
     from gpucube.backends.cupy import problem
 
     return problem()
+
+
+def wait_for(name: str) -> None:
+    """Until the work that a backend has queued is done."""
+    if name != "numpy":
+        import_module("cupy").cuda.get_current_stream().synchronize()
+
+
+def device_name(name: str) -> str:
+    if name == "numpy":
+        return import_module("gpucube.backends.numpy.compiling").processor()
+    runtime = import_module("cupy").cuda.runtime
+    return runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
 
 
 def resolve(name: str, device_array: Any = None) -> str:

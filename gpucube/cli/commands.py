@@ -12,9 +12,13 @@ from gpucube.cli import general
 from gpucube.cli.options import (
     SUFFIXES,
     Backend,
+    BadBands,
     BandAxis,
     CubePath,
+    Jobs,
+    MemoryLimit,
     Metric,
+    Nodata,
     Out,
     Overwrite,
     Progress,
@@ -279,6 +283,53 @@ def demo(
         Shared(backend=backend, overwrite=overwrite, progress=progress),
     )
     display.comparison(out, truth)
+
+
+@app.command()
+def bench(
+    path: Annotated[
+        Path | None, Argument(metavar="[CUBE]", help="Your own cube. Default: a synthetic scene.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option("--json", "--out", metavar="FILE", help="Also write the figures as JSON."),
+    ] = None,
+    methods: Annotated[str, Option(help="Which to time.")] = "pca,vca,nnls,kmeans,hdbscan,mcr",
+    side: Annotated[int, Option(min=16, max=4096, help="The scene's width in pixels.")] = 700,
+    bands: Annotated[int, Option(min=4, max=8192, help="The scene's bands.")] = 224,
+    endmembers: Annotated[
+        int | None, Option(min=1, max=64, help="Materials. Default: 8, or estimated in your cube.")
+    ] = None,
+    rounds: Annotated[int, Option(min=1, help="Timed calls, after one that is not.")] = 3,
+    resident: Annotated[
+        bool, Option("--resident", help="Put the cube on the GPU first, and time no transfer.")
+    ] = False,
+    backend: Backend = "auto",
+    memory_limit: MemoryLimit = None,
+    jobs: Jobs = None,
+    variable: Variable = None,
+    band_axis: BandAxis = None,
+    nodata: Nodata = None,
+    bad_bands: BadBands = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Time the six core methods on this machine, and check their results."""
+    from gpucube.cli import bench, display
+
+    cube = None if path is None else Reading(variable, band_axis, nodata, bad_bands).open(path)
+    settings = {
+        "cube": "synthetic scene" if path is None else str(path),
+        "methods": methods,
+        "side": side,
+        "bands": bands,
+        "endmembers": endmembers,
+        "rounds": rounds,
+        "resident": resident,
+        "backend": backend,
+        "options": {"memory_limit": memory_limit, "n_jobs": jobs},
+    }
+    with display.progress_bars(False):
+        raise typer.Exit(0 if bench.run(cube, settings, out, overwrite) else 1)
 
 
 @app.command()

@@ -1,7 +1,8 @@
 """What the commands show on the terminal."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +17,22 @@ if TYPE_CHECKING:
     from gpucube.synthetic import Scene
 
 
+_COMPILING = "Compiling for this kind of data, which takes some seconds. Later runs reuse it."
+
+
 @contextmanager
 def progress_bars(wanted: bool | None) -> Iterator[None]:
-    """Show one bar for each kind of pass."""
+    """Show one bar for each kind of pass; and with or without them, say when loops compile."""
+    from gpucube.backends.numpy.compiling import when_compiling
+
     console = Console(stderr=True)
-    if not (console.is_terminal if wanted is None else wanted):
+    bars = _bars(console) if (console.is_terminal if wanted is None else wanted) else nullcontext()
+    with when_compiling(partial(console.print, _COMPILING, soft_wrap=True)), bars:
         yield
-        return
+
+
+@contextmanager
+def _bars(console: Console) -> Iterator[None]:
     bars, tasks = Progress(console=console), dict[str, TaskID]()
 
     def advance(label: str, done: int, total: int) -> None:

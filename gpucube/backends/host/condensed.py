@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpucube.backends.host.linkage import Merges, compiled, end_of_level
+from gpucube.backends.host.jit import compiled
+from gpucube.backends.host.linkage import Merges, end_of_level
 
 
 class Condensed(NamedTuple):

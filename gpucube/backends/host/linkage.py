@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
+from gpucube.backends.host.jit import compiled
 
 
 @numba.njit(inline="always")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpucube.backends.host.linkage import compiled
+from gpucube.backends.host.jit import compiled
 
 
 @compiled

@@ -15,17 +15,16 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
+from gpucube.backends.host import jit
+
 LANES = 16
 
 _I32 = ir.IntType(32)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Compile on first use, cache on disk, and release the GIL.
-
-    Callers pass in all scratch memory, so that reference counting can stay out of the loops.
-    """
-    return numba.njit(function, nogil=True, cache=True, error_model="numpy", _nrt=False)
+    """Callers pass in all scratch memory, so that reference counting can stay out of the loops."""
+    return jit.compiled(function, _nrt=False)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -1,0 +1,1 @@
+"""The six core methods as timed jobs, for `gpucube bench` and the benchmark suite."""
