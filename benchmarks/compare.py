@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.cases import CASES, Case
 from benchmarks.measure import Prepared
 
-_SETTLE = 0.2  # seconds for a peer's idle threads to stop spinning
+_SETTLE = 0.1  # seconds for a peer's idle threads to stop spinning
 
 
 def compare(case: Case, rounds: int) -> dict[str, Any]:

@@ -95,7 +95,9 @@ class HDBSCAN(jobs.HDBSCAN):
         import fast_hdbscan
 
         sizes = {"min_cluster_size": self.min_cluster_size, "min_samples": self.min_samples - 1}
-        return fast_hdbscan.HDBSCAN(**sizes).fit(table)._min_spanning_tree[:, 2].sum()
+        return (
+            fast_hdbscan.HDBSCAN(**sizes).fit(self._reduced(table))._min_spanning_tree[:, 2].sum()
+        )
 
     def _tree(self, table: np.ndarray, truth: np.ndarray) -> float:
         import quitefastmst

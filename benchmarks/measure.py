@@ -14,6 +14,8 @@ from benchmarks.workloads import Source
 from gpucube.backends import to_host
 from gpucube.caching import cached
 
+_LEAST_SECONDS = 0.04  # a quicker call is repeated, as a pipeline would
+
 
 class Prepared:
     """A case with its data in place."""
@@ -32,7 +34,8 @@ class Prepared:
         self._folder.cleanup()
 
     def ours(self) -> Any:
-        return self.case.job.ours(self._source.cube(), self._truth, self.case.backend)
+        result = self.case.job.ours(self._source.cube(), self._truth, self.case.backend)
+        return result.compute() if hasattr(result, "dask") else result
 
     def peers(self) -> dict[str, Callable[[], Any]]:
         if self.case.backend == "cupy" and not self.case.resident:
@@ -53,9 +56,11 @@ class Prepared:
 
     def seconds(self, call: Callable[[], Any]) -> float:
         if self.case.backend == "numpy":
-            start = time.perf_counter()
-            call()
-            return time.perf_counter() - start
+            start, count = time.perf_counter(), 0
+            while not count or time.perf_counter() - start < _LEAST_SECONDS:
+                call()
+                count += 1
+            return (time.perf_counter() - start) / count
         import cupy
 
         begun, ended = cupy.cuda.Event(), cupy.cuda.Event()

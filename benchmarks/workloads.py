@@ -1,6 +1,7 @@
 """The inputs of the benchmarks."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -29,7 +30,8 @@ class Workload:
     float64: bool = False
     shuffled: bool = False
     nodata: bool = False  # a fifth of the lines, and three bands
-    file: str | None = None  # the interleave of a .npy file, in the page cache
+    layout: str | None = None  # of the array: an interleave, or "fortran"
+    file: str | None = None  # in the page cache: a .npy file's interleave, a format, or "dask"
     real: str | None = None
     scores: bool = False  # the leading principal components, one for each material
 
@@ -62,8 +64,20 @@ class Workload:
         return cube.astype(np.float64) if self.float64 else cube, endmembers
 
     def source(self, cube: np.ndarray, folder: Path) -> "Source":
+        if self.layout:
+            axes = (2, 1, 0) if self.layout == "fortran" else _AXES[self.layout]
+            cube = np.ascontiguousarray(cube.transpose(axes)).transpose(np.argsort(axes))
         if self.file is None:
             return Source(cube)
+        if self.file == "dask":
+            import dask.array
+
+            blocks = dask.array.from_array(cube, (-(-len(cube) // 4), -1, -1))
+            return Source(blocks, None, blocks.compute)
+        if self.file not in _AXES:
+            from benchmarks.formats import FORMATS
+
+            return Source(folder / self.file, None, FORMATS[self.file](folder / self.file, cube))
         np.save(folder / "cube.npy", np.ascontiguousarray(cube.transpose(_AXES[self.file])))
         return Source(folder / "cube.npy", _AXES[self.file].index(2))
 
@@ -73,7 +87,8 @@ class Source:
     """What the user starts from. Getting from here to a peer's table counts in its time."""
 
     data: Any  # an array or a path
-    band_axis: int = 2
+    band_axis: int | None = 2
+    read: Callable[[], np.ndarray] | None = None  # by the format's own library
 
     def cube(self) -> Any:
         if isinstance(self.data, Path):
@@ -81,8 +96,9 @@ class Source:
         return self.data
 
     def table(self, nodata: bool) -> Any:
-        array = self.data
+        array = self.read() if self.read else self.data
         if isinstance(array, Path):
             array = np.moveaxis(np.load(array, mmap_mode="r"), self.band_axis, -1)
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
         table = array.reshape(-1, array.shape[-1])
         return table[~np.isnan(table[:, -1]), 3:] if nodata else table

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+import gpucube
 from tests import support
 
 PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
@@ -37,3 +38,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def test_the_api_page_lists_every_public_name():
+    page = (support.ROOT / "docs/api.md").read_text("utf-8")
+    names = [*gpucube.__all__, *gpucube.plot.__all__, *gpucube.preprocessing.__all__]
+    assert [name for name in names if f"`{name}`" not in page] == []

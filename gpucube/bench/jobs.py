@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 from sklearn import cluster
 
 import gpucube
+from gpucube.backends import is_dask
 from gpucube.synthetic import match_spectra
 
 Checker = Callable[[np.ndarray], float]
@@ -44,7 +45,8 @@ class PCA:
 
     def ours(self, cube: Any, truth: np.ndarray, backend: str, **options: Any) -> Any:
         model = gpucube.PCA(self.n_components, backend=backend, **options)
-        model.fit_transform(cube)
+        if is_dask(scores := model.fit_transform(cube)):
+            scores.compute()
         return model.explained_variance_
 
     def checker(self, table: np.ndarray, truth: np.ndarray) -> Checker:

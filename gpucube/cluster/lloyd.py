@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpucube.backends.host.centres import SKETCH_AXES, UNASSIGNED, prepare
+from gpucube.backends.host.centres import SKETCH_AXES, UNASSIGNED
+from gpucube.backends.host.preparing import add_moves, prepare
+from gpucube.backends.host.small import qr
 from gpucube.backends.protocol import (
     PANEL,
     Array,
@@ -27,8 +29,8 @@ from gpucube.engine.state import Notes, PerPixel
 from gpucube.engine.steps import Largest, Reduction
 from gpucube.errors import InputError
 
-_SAMPLE_PIXELS = 4096  # that suggest the sketches' axes
-_POWER_STEPS = 3
+_SAMPLE_PIXELS, _SAMPLED_ONE_IN = 4096, 32  # that suggest the sketches' axes
+_POWER_STEPS = 2
 _CANCELLATION = 1e4  # a running sum that shrinks by more is summed afresh
 _SUM_ROUNDING = 1e-11
 
@@ -66,7 +68,7 @@ class Lloyd:
             earlier, centres = centres, self._means(centres, totals[:, :-2], totals[:, -2])
             if self._moves.tallies[0] == 0:
                 reason = "no label changed"
-            elif np.sum((centres - earlier) ** 2) <= tol * float(self._variance or 0):
+            elif np.vdot(step := centres - earlier, step) <= tol * float(self._variance or 0):
                 reason = "tol"
             elif n_iter == max_iter:
                 reason = "max_iter"
@@ -100,16 +102,10 @@ class Lloyd:
 
     def _updated(self, totals: np.ndarray, moves: Moves, centres: np.ndarray) -> np.ndarray:
         """Add the moves to each cluster's sums, weight and count."""
-        updated = totals + np.hstack([moves.sums, moves.sizes])
-        occupied = updated[:, -1] > 0
-        before, after = (np.abs(t[occupied, :-2]).max(axis=1) for t in (totals, updated))
-        lighter = totals[occupied, -2] > _CANCELLATION * updated[occupied, -2]
-        if (
-            lighter | (before > _CANCELLATION * after)
-        ).any():  # an outlier left its rounding behind
-            self.labels.fill(UNASSIGNED)
-            updated = np.hstack(self._assign(centres)[:2])
-        return np.where(occupied[:, None], updated, 0.0)
+        if add_moves(totals, *map(np.ascontiguousarray, moves[:2]), _CANCELLATION):
+            return totals
+        self.labels.fill(UNASSIGNED)  # an outlier left its rounding behind
+        return np.hstack(self._assign(centres)[:2])
 
     def _step(self, kind: Any, centres: np.ndarray, weighted: bool, option: Any) -> Any:
         book = self._sketchbook if weighted else None  # that one pass has other tiles
@@ -136,12 +132,13 @@ class Lloyd:
         self._variance = spread / self._space.good_bands.sum()
 
     def _means(self, centres: np.ndarray, sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        if not (weights > 0).any():
-            raise no_weight()
-        if (weights <= 0).any():
+        if weights.min() <= 0:
+            if weights.max() <= 0:
+                raise no_weight()
             sums, weights = self._reseeded(centres, sums.copy(), weights.copy())
-        source = np.where(weights > 0, np.arange(len(weights)), weights.argmax())
-        means = sums[source] / weights[source, None]
+            source = np.where(weights > 0, np.arange(len(weights)), weights.argmax())
+            sums, weights = sums[source], weights[source]
+        means = sums / weights[:, None]
         if not self._space.normalise:
             return means
         norms = np.linalg.norm(means, axis=1, keepdims=True)
@@ -241,12 +238,14 @@ def _leading_axes(pixels: Spectra, space: Space) -> np.ndarray:
     """Any orthonormal axes give valid bounds, so a rough estimate of the best ones will do."""
     if space.good_bands.sum() <= SKETCH_AXES:
         return np.equal.outer(np.flatnonzero(space.good_bands), range(pixels.width)).astype(float)
-    size = min(_SAMPLE_PIXELS, pixels.plan(Memory(24 * pixels.width), 4).tile_pixels, pixels.count)
-    sample = np.nan_to_num(space.inside(pixels.on_host(spread_over(pixels.count, size))))
+    size = min(max(pixels.count // _SAMPLED_ONE_IN, 4 * PANEL), _SAMPLE_PIXELS, pixels.count)
+    size = min(size, pixels.plan(Memory(24 * pixels.width), 4).tile_pixels)
+    sample = space.inside(pixels.on_host(spread_over(pixels.count, size)))
+    sample[np.isnan(sample)] = 0
     axes = np.random.default_rng(0).normal(size=(pixels.width, SKETCH_AXES))
     for _ in range(_POWER_STEPS):
-        axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
-    return axes.T
+        axes = qr(sample.T @ (sample @ axes))[0]
+    return np.ascontiguousarray(axes.T)
 
 
 @dataclass(frozen=True)

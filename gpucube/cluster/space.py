@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpucube.backends.host.centres import UNASSIGNED, prepare
+from gpucube.backends.host.centres import UNASSIGNED
+from gpucube.backends.host.preparing import prepare
 from gpucube.backends.protocol import PANEL, Array, Backend, Centres, Decoding, Memory, Tile
 from gpucube.engine.pixels import Pixels
 from gpucube.engine.saving import storable

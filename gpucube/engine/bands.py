@@ -194,6 +194,8 @@ def overflow() -> InputError:
 
 def widened(values: np.ndarray, good: np.ndarray, fill: float) -> np.ndarray:
     """Put values of the good bands back on the full spectral axis."""
+    if values.shape[-1] == len(good):
+        return values.astype(type(fill), order="C")
     result = np.full((*values.shape[:-1], len(good)), fill)
     result[..., good] = values
     return result

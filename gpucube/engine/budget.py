@@ -6,6 +6,8 @@ import weakref
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpucube.backends.protocol import Backend, Memory
 from gpucube.caching import cached
 from gpucube.errors import InputError, MemoryLimitError
@@ -85,7 +87,11 @@ class Budget:
 
         They take at most a `share` of what is left.
         """
-        room = 0 if self._is_short else self._room - self._resident
+        is_trifle = self._resident + n_pixels * bytes_per_pixel <= _UNCOUNTED
+        if is_trifle and self.limit is None and self._backend.xp is np:
+            room = 2 * _UNCOUNTED  # asking the system would take longer than a small call
+        else:
+            room = 0 if self._is_short else self._room - self._resident
         count = min(n_pixels, int(max(0, room) * share) // bytes_per_pixel)
         count = 0 if or_none and count < n_pixels else count
         self._hold(count * bytes_per_pixel)

@@ -14,7 +14,7 @@ from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Projection, Reduction
-from gpucube.engine.summation import frame_of, of_rows, stored_eps
+from gpucube.engine.summation import frame_of, of_rows, scatter_of, stored_eps
 from gpucube.engine.tables import known_sum
 
 _WIDE = np.dtype(np.float64)
@@ -102,12 +102,11 @@ def _moments(
     pixels: Spectra, good: np.ndarray, centre: np.ndarray, size: int, *sums: np.ndarray
 ) -> Moments:
     count, values, products = int(sums[0]), *sums[1:]
-    upper = np.triu(products if good.all() else products[np.ix_(good, good)])
-    if not np.isfinite(upper).all():
-        raise overflow()
-    drift = values[good] / max(count, 1)
-    scatter = upper + np.triu(upper, 1).T - np.outer(drift, drift) * count
-    blur, mean = 8 * _EPS * upper.diagonal(), centre[good] + drift
+    drift, blur = values[good] / max(count, 1), 8 * _EPS * products.diagonal()[good]
+    scatter, mean = (
+        scatter_of(products, good, drift, count, np.ones(len(drift))),
+        centre[good] + drift,
+    )
     return Moments(good, count, size - count, mean, stored_eps(pixels), blur, scatter)
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.linalg
 
+from gpucube.engine.eigen import leading
 from gpucube.engine.saving import storable
 
 _EPS = float(np.finfo(np.float64).eps)
@@ -33,7 +33,8 @@ class Moments:
     @property
     def variances(self) -> np.ndarray:
         """Each band's mean square about the mean."""
-        squares = self.matrix().diagonal() if self.rows is None else (self.rows**2).sum(axis=0)
+        rows = self.rows
+        squares = self.matrix().diagonal() if rows is None else np.einsum("ij,ij->j", rows, rows)
         return np.maximum(squares, 0) / self.count
 
     @property
@@ -90,13 +91,7 @@ class Moments:
 
     def axes(self, n_axes: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean squares along the leading principal axes, and those axes as rows."""
-        square = self._small_square()
-        size = len(square)
-        if 4 * n_axes <= size:
-            values, vectors = scipy.linalg.eigh(square, subset_by_index=(size - n_axes, size - 1))
-        else:
-            values, vectors = np.linalg.eigh(square)
-        values, vectors = values[::-1][:n_axes], vectors[:, ::-1][:, :n_axes]
+        values, vectors = leading(self._small_square(), n_axes)
         if self.rows is not None:  # QR also supplies axes where the pixels span none
             spanned = np.pad(self.rows.T @ vectors, ((0, 0), (0, n_axes - len(values))))
             values, vectors = np.pad(values, (0, n_axes - len(values))), np.linalg.qr(spanned)[0]

@@ -57,9 +57,13 @@ class Spectra(Pixels):
 
     def keep(self) -> None:
         """Say that many passes follow, so that even rearranging the pixels each time would tell."""
+        if self._kept is not None:
+            return
         parts = [] if self.cube.copies_on_read else self.cube.read(range(self.count))
-        if self._kept is None and (self._travels or not is_table(parts, self.dtype)):
+        if self._travels or not is_table(parts, self.dtype):
             self._keep("Loading", self.plan(Memory()), self.cube.valid is not None)
+        elif self.cube.valid is None and self.backend.xp is np and parts[0].flags.aligned:
+            self._kept = self._read(range(self.count))  # a view, which is quicker to slice
 
     def on_host(self, numbers: Numbers) -> np.ndarray:
         """Return a few pixels in float64, with NaN where there is no value."""

@@ -58,32 +58,39 @@ class Mapping(Step, ABC):
         return out
 
 
-class Portable(ABC):
-    """A part of a step that takes a form of its own on each backend."""
+class Portable:
+    """A part of a step that takes a form of its own on each backend.
 
-    @abstractmethod
-    def on(self, backend: Backend) -> Any: ...
+    It is no ABC, since each pass asks of all a step's parts whether they are one.
+    """
+
+    def on(self, backend: Backend) -> Any:
+        raise NotImplementedError
 
 
 def rebuilt(value: T, kind: Any, change: Callable[[Any], Any]) -> T:
-    """Copy a step, and change each part of some kind."""
+    """A step with each part of some kind changed. What holds none is not copied."""
     if isinstance(value, kind):
         return change(value)
     if type(value) is tuple:
         return cast(T, tuple(rebuilt(item, kind, change) for item in cast(Any, value)))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {name: rebuilt(field, kind, change) for name, field in vars(value).items()}
-        return dataclasses.replace(value, **fields)
-    return value
+    if not hasattr(type(value), "__dataclass_fields__"):
+        return value
+    changes = {
+        name: new
+        for name, field in vars(value).items()
+        if (new := rebuilt(field, kind, change)) is not field
+    }
+    return dataclasses.replace(cast(Any, value), **changes) if changes else value
 
 
 def uploaded(value: T, backend: Backend) -> T:
-    """Copy a step with all its arrays on the backend."""
+    """A step with all its arrays on the backend."""
 
     def upload(part: Any) -> Any:
         return backend.xp.asarray(part) if isinstance(part, np.ndarray) else part.on(backend)
 
-    return rebuilt(value, (np.ndarray, Portable), upload)
+    return rebuilt(value, Portable if backend.xp is np else (np.ndarray, Portable), upload)
 
 
 @dataclass(frozen=True)

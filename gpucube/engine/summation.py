@@ -21,8 +21,10 @@ from gpucube.engine.gather import table_for
 from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Reduction
+from gpucube.layout import runs
 
 _ROUNDING_GROWTH = 0.3  # n products summed in chunks of c are off by 0.3 eps c / sqrt(n)
+_ROWS_AT_ONCE = 256  # of a matrix of many bands, which would leave the cache
 _UNIT_RANGE = 2.0**-40  # a band that looks smaller than this may yet reach the others' size
 
 
@@ -74,17 +76,31 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
         census, sums, products = summed(good)
     n_missing, n_filled = census[-2:].tolist()
     count, unit = cube.n_pixels - n_missing - n_filled, unit[good]
-    upper = np.triu(products if good.all() else products[np.ix_(good, good)])
-    if not np.isfinite(upper).all():
-        raise overflow()
-    drift = sums[good] / max(count, 1)
-    scatter = (upper + np.triu(upper, 1).T - np.outer(drift, drift) * count) * np.outer(unit, unit)
+    drift, squares = sums[good] / max(count, 1), products.diagonal()[good]
+    scatter = scatter_of(products, good, drift, count, unit)
     growth = max(1, _ROUNDING_GROWTH * min(chunk, count) / np.sqrt(count or 1))
-    blur = np.finfo(pixels.real).eps * growth * upper.diagonal() * unit**2
+    blur = np.finfo(pixels.real).eps * growth * squares * unit**2
     mean, eps = centre[good] + drift * unit, stored_eps(pixels)
     moments = Moments(good, count, n_missing, mean, eps, blur, scatter)
     filled = Moments(good, n_filled, 0, fill[good], eps, 0 * blur, rows=np.empty((0, len(mean))))
     return filled.merged(moments) if n_filled else moments
+
+
+def scatter_of(
+    products: np.ndarray, good: np.ndarray, mean: np.ndarray, count: int, unit: np.ndarray
+) -> np.ndarray:
+    """From the upper triangle of the sums of products in all bands, which it uses up."""
+    scatter = products if good.all() else products[np.ix_(good, good)]
+    if not np.isfinite(scatter.diagonal()).all():  # it bounds the rest
+        raise overflow()
+    for run in runs(len(mean), _ROWS_AT_ONCE):
+        rows = slice(run.start, run.stop)
+        strip = scatter[rows, run.start :]
+        strip -= np.outer(mean[rows], mean[run.start :]) * count
+        strip *= np.outer(unit[rows], unit[run.start :])
+        scatter[run.stop :, rows] = strip[:, len(run) :].T
+        scatter[rows, rows] = np.triu(scatter[rows, rows]) + np.triu(scatter[rows, rows], 1).T
+    return np.ascontiguousarray(scatter)
 
 
 def moments_by(library: Library, pixels: Spectra) -> Moments:
@@ -149,12 +165,15 @@ def _from_rows(pixels: Spectra, bands: np.ndarray, choose: bool) -> Moments:
     pixels.budget.require(16 * cube.n_pixels * cube.n_bands)
     spectra = pixels.on_host(range(cube.n_pixels))
     good = judge_bands(cube, bands, np.isnan(spectra).sum(axis=0)) if choose else bands
-    return of_rows(spectra[:, good], good, stored_eps(pixels))
+    return of_rows(
+        spectra if good.all() else spectra.compress(good, axis=1), good, stored_eps(pixels)
+    )
 
 
 def of_rows(spectra: np.ndarray, good: np.ndarray, eps: float) -> Moments:
-    """The moments of a few spectra in the good bands. Those with NaN are left out."""
-    rows = spectra[~np.isnan(spectra).any(axis=1)]
+    """The moments of a few spectra in the good bands. It uses them up, and drops those with NaN."""
+    whole = ~np.isnan(spectra).any(axis=1)
+    rows = spectra if whole.all() else spectra[whole]
     count, blur = len(rows), np.zeros(good.sum())
     centre = rows[0].copy() if count else blur  # constant bands stay exact
     rows -= centre

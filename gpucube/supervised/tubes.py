@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpucube.backends.host.centres import prepare
+from gpucube.backends.host.preparing import prepare
 from gpucube.backends.protocol import Array, Backend, Centres, Decoding, Memory, Tile
 from gpucube.engine.bands import widened
 from gpucube.engine.groups import members, taken

@@ -33,6 +33,8 @@ class Iterate:
 
     @cached
     def sums(self) -> Sums:
+        if len(self.parts) == 1:
+            return self.parts[0]
         return Sums._make(map(sum, zip(*self.parts, strict=True)))
 
     def misfit(self, sums: Sums | None = None) -> float:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucube.backends import to_host
+from gpucube.backends.host.small import qr
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, padded
 from gpucube.caching import cached
 from gpucube.engine.bands import probe, widened
@@ -51,7 +52,7 @@ class Member:
 
     def _reduced(self, spectra: np.ndarray) -> tuple[Projection, np.ndarray]:
         """The pixels and the spectra in an orthonormal basis of the spectra."""
-        basis, triangle = np.linalg.qr(spectra.T / self.unit)
+        basis, triangle = qr(spectra.T / self.unit)
         return Projection.of(self.decoding, widened(basis.T, self.good, 0.0).T), triangle.T
 
     def solving(self, spectra: np.ndarray) -> Mapping:
@@ -115,8 +116,13 @@ class Member:
         table = None if base is None else padded(widened(base, self.good, 0.0), real)
         step = _Summing(amounts, self.decoding, scales.astype(real), table)
         sums, squares, count = self.pixels.reduce(step)
-        products, gram = np.split(sums, [len(self.good)], axis=1)
-        return products[:, self.good], (gram + gram.T) / 2, float(squares[0]), int(count[0])
+        products, gram = sums[:, : len(self.good)], sums[:, len(self.good) :]
+        return (
+            products.compress(self.good, axis=1),
+            (gram + gram.T) / 2,
+            float(squares[0]),
+            int(count[0]),
+        )
 
 
 def steps_for(members: list[Member], spectra: np.ndarray, held: Any) -> list[Mapping]:

@@ -5,7 +5,7 @@ and those free to be negative are eliminated, and the rest is one call of the NN
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -106,6 +106,11 @@ class _Pattern:
     def of(
         cls, rules: Rules, model: np.ndarray, unknown: Any, total: float, real: Any, tabulate: bool
     ) -> "_Pattern":
+        if (unknown & rules.non_negative & ~rules.closed).all():  # there is nothing to eliminate
+            _, weights, problem = reduce_problem(model, 0, real, tabulate)
+            return cls(
+                Projection.plain(weights, real), problem, None, None, np.zeros(len(model), real)
+            )
         each, closed = np.eye(len(model)), rules.closed & unknown
         constant, moves = np.zeros(len(model)), each * np.where(closed, total, 1)
         if (closed & ~rules.non_negative).any():  # one of them takes up what the others leave
@@ -114,7 +119,7 @@ class _Pattern:
             unknown, closed = unknown & (each[last] == 0), np.zeros_like(closed)
         bound = unknown & rules.non_negative
         lift, free = np.vstack([moves[closed], moves[bound & ~closed]]), moves[unknown & ~bound]
-        origin, linear, reduction, problem = constant @ model, None, None, None
+        origin, linear, reduction, problem = constant @ model, None, None, cast(Any, None)
         if len(free) or constant.any() or not len(lift):
             sizes = np.linalg.norm(free @ model, axis=1, keepdims=True)
             free = free / np.where(sizes, sizes, 1)

@@ -9,8 +9,8 @@ import scipy.optimize
 
 from gpucube import backends
 from gpucube.backends import to_host
-from gpucube.backends.host.centres import prepare
 from gpucube.backends.host.least_squares import reduce_problem
+from gpucube.backends.host.preparing import prepare
 from gpucube.backends.protocol import Decoding, Tile, padded, real_dtype, shift_dtype
 from gpucube.engine.steps import uploaded
 from tests.emulator import settings

@@ -141,3 +141,18 @@ def test_the_score_is_the_mean_over_all_tiles(backend):
     table = np.random.default_rng(0).normal(size=(900, 6)) * np.linspace(1, 9, 900)[:, None]
     model = PCA(2, backend=backend, memory_limit=50_000).fit(table)
     assert model.score(table) == pytest.approx(model.score_samples(table).mean())
+
+
+@pytest.mark.parametrize("top", [[9, 8, 7, 6], [9, 9, 9, 6], [9, 8, 0, 0], []])
+def test_few_eigenvalues_of_many_are_exact_even_if_they_repeat(top):
+    from gpucube.engine.eigen import leading
+
+    rng = np.random.default_rng(0)
+    values = rng.uniform(0.5, 1, 600) * (0 not in top)
+    values[: len(top)] = top
+    turn = np.linalg.qr(rng.normal(size=(600, 600)))[0]
+    square = (turn * values) @ turn.T
+    found, vectors = leading(square, 3)
+    np.testing.assert_allclose(found, np.sort(values)[:-4:-1], atol=1e-12)
+    np.testing.assert_allclose(square @ vectors, vectors * found, atol=1e-11)
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(3), atol=1e-12)

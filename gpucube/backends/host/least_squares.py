@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpucube.backends.host.small import qr
 from gpucube.backends.protocol import LeastSquares, padded
 
 MAX_UNKNOWNS = 1024  # a power of two, which the CUDA solver uses as a mask
@@ -23,18 +24,24 @@ def reduce_problem(
 
     Returns `origin`, `weights` and the problem to solve for `(pixel - origin) @ weights`.
     """
-    norms, summed = np.linalg.norm(spectra, axis=1), np.arange(len(spectra)) < n_summed
-    # Mixtures that sum to one move with the origin, and smaller values round less.
-    origin = spectra[norms[summed].argmin()] if n_summed else np.zeros(spectra.shape[1])
-    moved = spectra - summed[:, None] * origin
-    unit = np.linalg.norm(moved[summed], axis=1).max(initial=0) or norms.max() or 1.0
+    norms, summed = _norms(spectra), np.arange(len(spectra)) < n_summed
+    origin, moved, unit = np.zeros(spectra.shape[1]), spectra, 0.0
+    if n_summed:  # such mixtures move with the origin, and smaller values round less
+        origin = spectra[norms[summed].argmin()]
+        moved = spectra - summed[:, None] * origin
+        unit = _norms(moved[summed]).max()
+    unit = unit or norms.max() or 1.0
     units = np.where(summed | (norms == 0), unit, norms)
-    basis, triangle = np.linalg.qr((moved / units[:, None]).T)
+    basis, triangle = qr((moved / units[:, None]).T)
     columns = np.ascontiguousarray(triangle.T)
     table = _support_table(columns, summed) if tabulate and len(columns) <= TABLE_UNKNOWNS else None
     gram = padded(columns @ triangle, np.float64)
     table = None if table is None else padded(table, real)
     return origin, basis / unit, LeastSquares(columns, gram, unit / units, n_summed, table)
+
+
+def _norms(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
 def _support_table(columns: np.ndarray, summed: np.ndarray) -> np.ndarray | None:

@@ -4,6 +4,7 @@ The bounds are worked out for groups of 16 pixels, one to a lane. Only a pixel t
 they leave in doubt, is read and looked at alone.
 """
 
+import threading
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -38,6 +39,8 @@ from gpucube.backends.protocol import Centres, Decoding, Memory, Moves, Sketches
 
 _GROUPS = 8  # screened before any pixel is decided, so that those pixels' values can be fetched
 _REMAINDER, _SQUARE = 0, LANES - 1  # rows of a group's sketch, with the coordinates between them
+_KEPT_BYTES = 1 << 18
+_last = threading.local()
 
 
 class _Work(NamedTuple):
@@ -64,12 +67,7 @@ def assign(
     (n_clusters, pitch), real = centres.rows.shape, centres.rows.dtype
     n_bands, ready = tile.values.shape[1], sketches is not None and sketches.ready
     none = np.empty((0, LANES), real)
-    heights = pitch, LANES, _GROUPS * len(centres.floors), _GROUPS, _GROUPS, _GROUPS
-    memory = scratch(pitch + sum(heights), LANES, real)
-    edges = list(accumulate(heights, initial=pitch))
-    parts = [memory[start:stop] for start, stop in pairwise(edges)]
-    masks = np.empty((_GROUPS, 2), np.intp)
-    work = _Work._make([memory[:pitch].reshape(LANES, pitch), *parts, masks])
+    work = _work(pitch, len(centres.floors), real)
     sums, tallies = np.zeros((n_clusters if with_sums else 0, pitch + 2)), np.zeros(3)
     table = np.ascontiguousarray(centres.columns.T) if sketches is None else centres.sketch_table
     _assign(
@@ -85,6 +83,21 @@ def assign(
         tallies,
     )
     return Moves(sums[:, :n_bands], sums[:, pitch:], tallies)
+
+
+def _work(pitch: int, width: int, real: np.dtype) -> _Work:
+    """A thread keeps its last, if small: making it takes as long as a pass over 1,000 pixels."""
+    if getattr(_last, "key", None) == (key := (pitch, width, real)):
+        return _last.work
+    heights = pitch, LANES, _GROUPS * width, _GROUPS, _GROUPS, _GROUPS
+    memory = scratch(pitch + sum(heights), LANES, real)
+    parts = [memory[start:stop] for start, stop in pairwise(accumulate(heights, initial=pitch))]
+    work = _Work._make(
+        [memory[:pitch].reshape(LANES, pitch), *parts, np.empty((_GROUPS, 2), np.intp)]
+    )
+    if memory.nbytes <= _KEPT_BYTES:
+        _last.key, _last.work = key, work
+    return work
 
 
 def memory(n_clusters: int, n_bands: int) -> Memory:

@@ -25,7 +25,7 @@ def store(table: np.ndarray, pieces: list[np.ndarray]) -> None:
 def read_only(array: np.ndarray) -> np.ndarray:
     """Numba would compile every loop twice, for writable and for read-only input."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
