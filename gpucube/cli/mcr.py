@@ -11,7 +11,7 @@ from gpucube.cli import figures
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
 from gpucube.cube import Cube
-from gpucube.engine.estimator import check_choice
+from gpucube.engine.parameters import check_choice
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.unmixing.constraints import NORMS, Constraints

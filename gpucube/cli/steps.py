@@ -83,7 +83,7 @@ class Steps:
         """New ones, in order. Where one of its kind is `saved`, the options change that instead."""
         if not (given := self.given):
             return []
-        from gpucube.engine.estimator import check_choice
+        from gpucube.engine.parameters import check_choice
 
         for name, choices in _CHOICES.items():
             check_choice(_spelled(name), given.get(name, choices[0]), choices)

@@ -7,7 +7,7 @@ import numpy as np
 from gpucube.backends.protocol import shift_dtype
 from gpucube.cluster.space import Space
 from gpucube.engine.bands import choose_bands, overflow, widened
-from gpucube.engine.estimator import check_enough
+from gpucube.engine.parameters import check_enough
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, Mapping, Projection

@@ -19,14 +19,9 @@ from gpucube.cluster.density import Hierarchy, choose_pixels
 from gpucube.cluster.embedding import Embedding
 from gpucube.cluster.selection import NOISE, choose, numbered, selection_of
 from gpucube.cluster.space import mean_spectra
-from gpucube.engine.estimator import (
-    Estimator,
-    check_choice,
-    for_each_cube,
-    is_count,
-    random_state_of,
-)
+from gpucube.engine.estimator import Estimator, for_each_cube
 from gpucube.engine.joined import split
+from gpucube.engine.parameters import check_choice, is_count, random_state_of
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

@@ -18,17 +18,11 @@ from gpucube.cluster.space import Nearest, Relabelled, Space, SquaredDistances, 
 from gpucube.colours import palette
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands
-from gpucube.engine.estimator import (
-    Estimator,
-    check_choice,
-    check_count,
-    check_real,
-    for_each_cube,
-    random_state_of,
-)
+from gpucube.engine.estimator import Estimator, for_each_cube
 from gpucube.engine.gather import find_valid
 from gpucube.engine.joined import split
 from gpucube.engine.labels import relabel, sizes_of
+from gpucube.engine.parameters import check_choice, check_count, check_real, random_state_of
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

@@ -14,12 +14,8 @@ from gpucube.cluster.lloyd import HandedLloyd, Lloyd, check_enough_pixels, inert
 from gpucube.cluster.seeding import Seeder
 from gpucube.cluster.space import Space
 from gpucube.engine.bands import choose_bands
-from gpucube.engine.estimator import (
-    check_choice,
-    is_count,
-    random_state_of,
-)
 from gpucube.engine.joined import split
+from gpucube.engine.parameters import check_choice, is_count, random_state_of
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.weights import image_of_weights

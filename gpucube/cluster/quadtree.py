@@ -20,19 +20,12 @@ from gpucube.cluster.lloyd import check_enough_pixels
 from gpucube.cluster.markov import Markov
 from gpucube.cluster.patches import patches_of, starts
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import (
-    Estimator,
-    check_choice,
-    check_count,
-    check_real,
-    for_each_cube,
-    random_state_of,
-    warn_unconverged,
-)
+from gpucube.engine.estimator import Estimator, for_each_cube, warn_unconverged
 from gpucube.engine.joined import with_axis
 from gpucube.engine.labels import relabel, sizes_of
 from gpucube.engine.multiset import shared_bands
 from gpucube.engine.opening import is_multiset
+from gpucube.engine.parameters import check_choice, check_count, check_real, random_state_of
 from gpucube.engine.results import Result, deliver_whole, new_image
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

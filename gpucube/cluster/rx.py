@@ -14,9 +14,10 @@ from gpucube.cube import Cube
 from gpucube.decomposition.linear import check_varies
 from gpucube.engine.bands import choose_bands, no_valid_pixel, widened
 from gpucube.engine.ellipsoids import Ellipsoids, Mahalanobis
-from gpucube.engine.estimator import Transformer, check_count, for_each_cube, random_state_of
+from gpucube.engine.estimator import Transformer, for_each_cube
 from gpucube.engine.groups import group_moments, wide_moments
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_count, random_state_of
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

@@ -13,9 +13,9 @@ from gpucube.cluster.kmeans import MAX_CLUSTERS
 from gpucube.cluster.lloyd import Lloyd
 from gpucube.cluster.space import Space
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import check_count, check_real, is_count
 from gpucube.engine.joined import split
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_count, check_real, is_count
 from gpucube.engine.saving import storable
 from gpucube.engine.steps import Mapping, Total
 from gpucube.engine.summation import moments_of

@@ -13,10 +13,10 @@ from gpucube.cluster.agglomeration import cut, linkage_of
 from gpucube.decomposition.fastica import FastICA
 from gpucube.decomposition.linear import Linear, check_varies, peak_signs
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import check_choice, check_count
 from gpucube.engine.joined import with_axis
 from gpucube.engine.moments import Moments
 from gpucube.engine.multiset import pooled_moments, shared_bands, with_values
+from gpucube.engine.parameters import check_choice, check_count
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, Projection

@@ -9,7 +9,7 @@ from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.decomposition.linear import Linear
 from gpucube.engine.bands import choose_bands, no_valid_pixel
-from gpucube.engine.estimator import check_count, check_real, numbers
+from gpucube.engine.parameters import check_count, check_real, numbers
 from gpucube.engine.saving import storable
 from gpucube.engine.steps import Reduction, WithResidual
 from gpucube.engine.tables import known_sum

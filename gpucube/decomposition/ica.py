@@ -7,13 +7,13 @@ import numpy as np
 from gpucube.decomposition.fastica import FUNCTIONS, FastICA
 from gpucube.decomposition.linear import Linear, check_varies, count_within
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import (
+from gpucube.engine.estimator import warn_unconverged
+from gpucube.engine.parameters import (
     check_choice,
     check_count,
     check_real,
     numbers,
     random_state_of,
-    warn_unconverged,
 )
 from gpucube.engine.saving import storable
 from gpucube.engine.steps import Projection

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpucube.decomposition.linear import Linear, check_varies, count_within, peak_signs
 from gpucube.engine.bands import no_valid_pixel, widened
-from gpucube.engine.estimator import check_choice, check_count, check_real
 from gpucube.engine.groups import moments_about, wide_moments
 from gpucube.engine.joined import with_axis
 from gpucube.engine.moments import Moments
 from gpucube.engine.multiset import shared_bands
+from gpucube.engine.parameters import check_choice, check_count, check_real
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded

@@ -10,14 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.decomposition.linear import rebuilt_spectra
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import (
-    Transformer,
-    check_choice,
-    check_enough,
-    for_each_cube,
-    is_count,
-)
+from gpucube.engine.estimator import Transformer, for_each_cube
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_choice, check_enough, is_count
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.engine.estimator import check_choice
 from gpucube.engine.moments import Moments
 from gpucube.engine.opening import open_spectra
+from gpucube.engine.parameters import check_choice
 from gpucube.engine.summation import moments_of
 from gpucube.errors import InputError
 

@@ -8,14 +8,9 @@ import numpy as np
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.decomposition.linear import Linear, check_varies, peak_signs
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import (
-    check_count,
-    check_enough,
-    check_real,
-    numbers,
-    warn_unconverged,
-)
+from gpucube.engine.estimator import warn_unconverged
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_count, check_enough, check_real, numbers
 from gpucube.engine.saving import storable
 from gpucube.engine.steps import Projection, Reduction
 from gpucube.engine.summation import moments_of

@@ -1,26 +1,22 @@
 """What all our scikit-learn estimators share."""
 
-import math
 import os
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import wraps
-from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state, estimator_html_repr
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from gpucube.backends import to_host
 from gpucube.cube import Cube
 from gpucube.engine import saving
 from gpucube.engine.bands import axis_problem, columns_problem
-from gpucube.engine.moments import Moments
 from gpucube.engine.multiset import open_all
 from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
 from gpucube.engine.results import Result, check_destinations, deliver, entries_of
@@ -198,83 +194,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return tags
 
 
-def is_count(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
-
-
-def check_count(name: str, value: Any, most: float = np.inf, or_none: bool = False) -> None:
-    if not ((or_none and value is None) or (is_count(value) and value <= most)):
-        what = "a count" if most == np.inf else f"a count from 1 to {most}"
-        raise InputError(f"{name} must be {what}{' or None' * or_none}, not {value!r}.")
-
-
-def check_real(name: str, value: Any, most: float = np.inf, or_none: bool = False) -> None:
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not ((or_none and value is None) or (is_number and 0 <= value <= most)):
-        what = "from 0 up" if most == np.inf else f"from 0 to {most:g}"
-        raise InputError(f"{name} must be a number {what}{' or None' * or_none}, not {value!r}.")
-
-
 def warn_unconverged(model: Any) -> None:
     if model.stop_reason_ == "max_iter":
         name = type(model).__name__
         message = f"{name} had not converged after {model.max_iter} iterations: raise max_iter."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-
-
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if not isinstance(value, str | bool | np.bool_) or value not in choices:
-        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
-
-
-def chosen_components(given: Any, name: str, count: int) -> np.ndarray:
-    """Flags, from True for all, False for none, or a list."""
-    if isinstance(given, bool | np.bool_):
-        return np.full(count, given)
-    chosen = np.asarray(given)
-    if chosen.dtype == bool and chosen.shape == (count,):
-        return chosen.copy()
-    is_list = chosen.ndim == 1 and (chosen.dtype.kind in "iu" or not chosen.size)
-    if not (is_list and np.isin(chosen, range(count)).all()):
-        raise InputError(
-            f"{name} must be True, False or a list of components from 0 to {count - 1}, "
-            f"not {given!r}."
-        )
-    if len(np.unique(chosen)) < len(chosen):
-        raise InputError(
-            f"{name} repeats a component: for a mask, write True and False, not 1 and 0."
-        )
-    return np.isin(range(count), chosen)
-
-
-def numbers(
-    given: Any, name: str, shape: tuple[int, ...] | None = None, allow_infinity: bool = False
-) -> np.ndarray:
-    """An array in float64, in which NaN stands for no value."""
-    try:
-        values = to_host(given).astype(np.float64, casting="same_kind")
-        values[np.ma.getmask(given)] = np.nan
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of real numbers ({error}).") from None
-    if shape is not None and values.shape != shape:
-        raise InputError(f"{name} must have the shape {shape}, not {values.shape}.")
-    if not allow_infinity and np.isinf(values).any():
-        raise InputError(f"{name} holds infinity: put NaN where there is no value.")
-    return values
-
-
-def check_enough(name: str, wanted: int, moments: Moments) -> None:
-    if wanted > min(moments.count, len(moments.mean)):
-        raise InputError(
-            f"{name}={wanted} is more than this cube allows, with its n_samples={moments.count} "
-            f"valid pixels and n_features={len(moments.mean)} good bands: ask for fewer."
-        )
-
-
-def random_state_of(seed: Any) -> np.random.RandomState:
-    try:  # scikit-learn would take None to mean NumPy's global generator, and advance it
-        return np.random.RandomState() if seed is None else check_random_state(seed)
-    except ValueError:
-        raise InputError(
-            f"random_state must be None, 0 to 2**32 - 1 or a RandomState, not {seed!r}."
-        ) from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.stats
 
-from gpucube.engine.estimator import numbers
+from gpucube.engine.parameters import numbers
 from gpucube.errors import InputError
 from gpucube.maps.reading import as_list, as_map
 

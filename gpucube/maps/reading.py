@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpucube import io
-from gpucube.engine.estimator import numbers
 from gpucube.engine.opening import is_multiset
+from gpucube.engine.parameters import numbers
 from gpucube.errors import InputError
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpucube.cluster.kmeans import KMeans
 from gpucube.cluster.space import by_size
-from gpucube.engine.estimator import chosen_components
-from gpucube.engine.multiset import is_multiset
+from gpucube.engine.opening import is_multiset
+from gpucube.engine.parameters import chosen_components
 from gpucube.errors import InputError
 from gpucube.maps.reading import as_map
 

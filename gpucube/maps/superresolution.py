@@ -9,7 +9,7 @@ import scipy.sparse
 from scipy.ndimage import gaussian_filter1d
 from scipy.sparse.linalg import LinearOperator, cg
 
-from gpucube.engine.estimator import is_count, numbers
+from gpucube.engine.parameters import is_count, numbers
 from gpucube.errors import InputError
 from gpucube.maps.reading import as_image, as_list
 

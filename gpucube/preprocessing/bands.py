@@ -9,8 +9,8 @@ from scipy import sparse
 from gpucube.cube import Cube
 from gpucube.engine.bands import axis_problem
 from gpucube.engine.deferred import Part
-from gpucube.engine.estimator import numbers
 from gpucube.engine.opening import is_multiset
+from gpucube.engine.parameters import numbers
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError

@@ -8,7 +8,7 @@ import numpy as np
 from gpucube.backends.protocol import Array, Backend, Memory
 from gpucube.cube import Cube
 from gpucube.engine.deferred import Part
-from gpucube.engine.estimator import check_choice
+from gpucube.engine.parameters import check_choice
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError

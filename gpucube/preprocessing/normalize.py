@@ -10,7 +10,7 @@ from gpucube.backends.protocol import Array, Backend, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import widened
 from gpucube.engine.deferred import Part
-from gpucube.engine.estimator import check_choice
+from gpucube.engine.parameters import check_choice
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.preprocessing.base import Plan, Preprocessor, axis_of, bands_of, stretches_of

@@ -12,9 +12,10 @@ from gpucube.backends import is_dask, to_host
 from gpucube.backends.host.centres import MISSING
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cluster.space import Relabelled
-from gpucube.engine.estimator import Estimator, for_each_cube, numbers
+from gpucube.engine.estimator import Estimator, for_each_cube
 from gpucube.engine.labels import sizes_of
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import numbers
 from gpucube.engine.results import Result
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Then

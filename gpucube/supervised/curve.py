@@ -6,16 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from gpucube.engine.bands import choose_bands, widened
-from gpucube.engine.estimator import (
-    Transformer,
-    check_count,
-    check_real,
-    for_each_cube,
-    warn_unconverged,
-)
+from gpucube.engine.estimator import Transformer, for_each_cube, warn_unconverged
 from gpucube.engine.groups import group_moments
 from gpucube.engine.labels import GROUP, relabel
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_count, check_real
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

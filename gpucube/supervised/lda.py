@@ -9,9 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.decomposition.linear import peak_signs
 from gpucube.engine.bands import choose_bands, widened
-from gpucube.engine.estimator import Transformer, check_count
+from gpucube.engine.estimator import Transformer
 from gpucube.engine.groups import group_moments
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_count
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

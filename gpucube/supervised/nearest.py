@@ -11,8 +11,9 @@ from gpucube.backends.host.centres import MISSING, UNASSIGNED
 from gpucube.backends.protocol import Array, Backend, Centres, Decoding, Memory, Tile
 from gpucube.cluster.space import Nearest, Space, SquaredDistances, label_sums_memory
 from gpucube.engine.bands import choose_bands, overflow, widened
-from gpucube.engine.estimator import Transformer, check_choice, check_real, numbers
+from gpucube.engine.estimator import Transformer
 from gpucube.engine.labels import GROUP
+from gpucube.engine.parameters import check_choice, check_real, numbers
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

@@ -10,9 +10,9 @@ from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.decomposition.linear import check_varies
 from gpucube.engine.bands import choose_bands, widened
 from gpucube.engine.ellipsoids import Ellipsoids, Mahalanobis
-from gpucube.engine.estimator import check_real
 from gpucube.engine.groups import group_moments
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_real
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping

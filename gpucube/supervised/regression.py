@@ -10,9 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.decomposition.linear import Linear, check_varies, peak_signs
 from gpucube.engine.bands import choose_bands, widened
-from gpucube.engine.estimator import check_choice, check_count, check_enough, for_each_cube
+from gpucube.engine.estimator import for_each_cube
 from gpucube.engine.groups import is_known, joint_moments
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_choice, check_count, check_enough
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

@@ -9,9 +9,9 @@ import scipy.linalg
 
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import check_real
 from gpucube.engine.groups import members, taken
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_real
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Decoded, Reduction

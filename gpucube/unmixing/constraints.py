@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.engine.estimator import chosen_components, numbers
+from gpucube.engine.parameters import chosen_components, numbers
 from gpucube.engine.saving import storable
 from gpucube.errors import InputError
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpucube.backends.host.least_squares import MAX_UNKNOWNS
 from gpucube.engine.bands import choose_bands
-from gpucube.engine.estimator import numbers
+from gpucube.engine.parameters import numbers
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.summation import frame_of
 from gpucube.errors import InputError

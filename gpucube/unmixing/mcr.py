@@ -11,16 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpucube.decomposition.rank import rank_from
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import (
-    Transformer,
-    check_choice,
-    check_enough,
-    is_count,
-    random_state_of,
-)
+from gpucube.engine.estimator import Transformer
 from gpucube.engine.joined import with_axis
 from gpucube.engine.multiset import open_all, pooled_moments
 from gpucube.engine.opening import for_each, is_multiset
+from gpucube.engine.parameters import check_choice, check_enough, is_count, random_state_of
 from gpucube.engine.results import Result, check_destinations, deliver
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra

@@ -10,7 +10,8 @@ from gpucube.backends.host.least_squares import MAX_UNKNOWNS, reduce_problem
 from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands, widened
-from gpucube.engine.estimator import Transformer, check_choice, for_each_cube, numbers
+from gpucube.engine.estimator import Transformer, for_each_cube
+from gpucube.engine.parameters import check_choice, numbers
 from gpucube.engine.pixels import Pixels
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpucube import backends
 from gpucube.backends.host.unimodal import sweep
-from gpucube.engine.estimator import numbers
+from gpucube.engine.parameters import numbers
 from gpucube.errors import InputError
 from gpucube.unmixing.constraints import Rules
 from gpucube.unmixing.rows import Knowns, RowSolver

@@ -6,14 +6,9 @@ import numpy as np
 
 from gpucube.backends.host.least_squares import MAX_UNKNOWNS
 from gpucube.decomposition.rank import rank_from
-from gpucube.engine.estimator import (
-    Transformer,
-    check_choice,
-    check_enough,
-    is_count,
-    random_state_of,
-)
+from gpucube.engine.estimator import Transformer
 from gpucube.engine.moments import Moments
+from gpucube.engine.parameters import check_choice, check_enough, is_count, random_state_of
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.summation import moments_of
