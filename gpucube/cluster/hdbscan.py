@@ -21,7 +21,7 @@ from gpucube.cluster.selection import NOISE, choose, numbered, selection_of
 from gpucube.cluster.space import mean_spectra
 from gpucube.engine.estimator import Estimator, for_each_cube
 from gpucube.engine.joined import split
-from gpucube.engine.parameters import check_choice, is_count, random_state_of
+from gpucube.engine.parameters import check_choice, check_count, is_auto, is_count, random_state_of
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
@@ -273,16 +273,13 @@ class HDBSCAN(ClusterMixin, Estimator):
         _check_size("min_cluster_size", self.min_cluster_size, 2)
         if self.max_cluster_size is not None:
             _check_size("max_cluster_size", self.max_cluster_size, 1)
-        for name, least in (("min_samples", 1), ("max_samples", 2)):
-            if not ((value := getattr(self, name)) is None or (is_count(value) and value >= least)):
-                raise InputError(f"{name} must be None or a count from {least} up, not {value!r}.")
+        check_count("min_samples", self.min_samples, or_none=True)
+        check_count("max_samples", self.max_samples, or_none=True, least=2)
         check_choice("cluster_selection_method", self.cluster_selection_method, ("eom", "leaf"))
         _check_distance("cluster_selection_epsilon", self.cluster_selection_epsilon)
         check_choice("allow_single_cluster", self.allow_single_cluster, (False, True))
         wanted = self.n_components
-        if not (
-            wanted is None or is_count(wanted) or (isinstance(wanted, str) and wanted == "auto")
-        ):
+        if not (wanted is None or is_count(wanted) or is_auto(wanted)):
             raise InputError(f'n_components must be "auto", a count or None, not {wanted!r}.')
 
 

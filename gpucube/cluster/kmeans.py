@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,14 @@ from gpucube.cluster.seeding import Seeder
 from gpucube.cluster.space import Space
 from gpucube.engine.bands import choose_bands
 from gpucube.engine.joined import split
-from gpucube.engine.parameters import check_choice, is_count, random_state_of
+from gpucube.engine.parameters import (
+    check_choice,
+    check_count,
+    check_real,
+    is_auto,
+    is_count,
+    random_state_of,
+)
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.weights import image_of_weights
@@ -164,16 +170,13 @@ class KMeans(Centroids):
         return points
 
     def _check_parameters(self) -> None:
-        if not (is_count(self.n_clusters) and self.n_clusters <= MAX_CLUSTERS):
-            raise InputError(f"n_clusters must be 1 to {MAX_CLUSTERS}, not {self.n_clusters!r}.")
+        check_count("n_clusters", self.n_clusters, MAX_CLUSTERS)
         if isinstance(self.init, str):
             check_choice("init", self.init, ("k-means++", "random"))
-        if not (is_count(self.n_init) or (isinstance(self.n_init, str) and self.n_init == "auto")):
+        if not (is_count(self.n_init) or is_auto(self.n_init)):
             raise InputError(f'n_init must be "auto" or a count, not {self.n_init!r}.')
-        if not is_count(self.max_iter):
-            raise InputError(f"max_iter must be a count, not {self.max_iter!r}.")
-        if not (isinstance(self.tol, Real) and 0 <= self.tol < np.inf):
-            raise InputError(f"tol must be a number from 0 up, not {self.tol!r}.")
+        check_count("max_iter", self.max_iter)
+        check_real("tol", self.tol)
         check_choice("metric", self.metric, ("euclidean", "cosine"))
 
     def _warn(self) -> None:

@@ -16,17 +16,38 @@ def is_count(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
 
 
-def check_count(name: str, value: Any, most: float = np.inf, or_none: bool = False) -> None:
-    if not ((or_none and value is None) or (is_count(value) and value <= most)):
-        what = "a count" if most == np.inf else f"a count from 1 to {most}"
+def is_auto(value: Any) -> bool:
+    """An array would compare element by element."""
+    return isinstance(value, str) and value == "auto"
+
+
+def _is_finite(value: Any) -> bool:
+    try:
+        return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    except OverflowError:  # an integer beyond float64
+        return False
+
+
+def check_count(
+    name: str, value: Any, most: float = np.inf, or_none: bool = False, least: int = 1
+) -> None:
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not ((or_none and value is None) or (is_whole and least <= value <= most)):
+        what = "a count" if (least, most) == (1, np.inf) else f"a count {_span(least, most)}"
         raise InputError(f"{name} must be {what}{' or None' * or_none}, not {value!r}.")
 
 
-def check_real(name: str, value: Any, most: float = np.inf, or_none: bool = False) -> None:
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not ((or_none and value is None) or (is_number and 0 <= value <= most)):
-        what = "from 0 up" if most == np.inf else f"from 0 to {most:g}"
-        raise InputError(f"{name} must be a number {what}{' or None' * or_none}, not {value!r}.")
+def check_real(
+    name: str, value: Any, most: float = np.inf, or_none: bool = False, least: float = 0
+) -> None:
+    if not ((or_none and value is None) or (_is_finite(value) and least <= value <= most)):
+        what = f"a number {_span(least, most)}"
+        raise InputError(f"{name} must be {what}{' or None' * or_none}, not {value!r}.")
+
+
+def _span(least: float, most: float) -> str:
+    ends = [f"{end:g}" if isinstance(end, float) else str(end) for end in (least, most)]
+    return f"from {ends[0]} up" if most == np.inf else f"from {ends[0]} to {ends[1]}"
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -9,7 +9,7 @@ import scipy.sparse
 from scipy.ndimage import gaussian_filter1d
 from scipy.sparse.linalg import LinearOperator, cg
 
-from gpucube.engine.parameters import is_count, numbers
+from gpucube.engine.parameters import check_count, numbers
 from gpucube.errors import InputError
 from gpucube.maps.reading import as_image, as_list
 
@@ -43,8 +43,7 @@ def superresolve(
     stack, shifts = np.stack(images), numbers(shifts, "shifts", (len(images), 2))
     if not (np.abs(shifts) < stack.shape[1:3]).all():
         raise InputError("shifts must be in coarse pixels, and smaller than the maps.")
-    if not (is_count(factor) and factor <= _MOST_FACTOR):
-        raise InputError(f"factor must be 1 to {_MOST_FACTOR}, not {factor!r}.")
+    check_count("factor", factor, _MOST_FACTOR)
     if not (isinstance(blur, Real) and 0 <= blur <= max(stack.shape[1:3])):
         raise InputError(f"blur must be from 0 to the maps' size, in pixels, not {blur!r}.")
     if not (smoothing is None or (isinstance(smoothing, Real) and 0 < smoothing < np.inf)):

@@ -175,10 +175,3 @@ def stretches_of(cube: Cube) -> tuple[range, ...]:
     axis = axis_of(cube)
     edges = [0, *breaks(axis).tolist(), len(axis)]
     return tuple(map(range, edges, edges[1:]))
-
-
-def check_number(name: str, value: Any, least: float, is_whole: bool = False) -> None:
-    kind = int | np.integer if is_whole else int | float | np.integer | np.floating
-    if isinstance(value, bool) or not (isinstance(value, kind) and least <= value < 1e300):
-        what = "a whole number" if is_whole else "a number"
-        raise InputError(f"{name} must be {what} from {least:g} up, not {value!r}.")

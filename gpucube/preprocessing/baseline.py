@@ -8,18 +8,10 @@ import numpy as np
 from gpucube.backends.protocol import Array, Backend, Memory
 from gpucube.cube import Cube
 from gpucube.engine.deferred import Part
-from gpucube.engine.parameters import check_choice
+from gpucube.engine.parameters import check_choice, check_count, check_real
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
-from gpucube.errors import InputError
-from gpucube.preprocessing.base import (
-    Plan,
-    Preprocessor,
-    axis_of,
-    bands_of,
-    check_number,
-    stretches_of,
-)
+from gpucube.preprocessing.base import Plan, Preprocessor, axis_of, bands_of, stretches_of
 from gpucube.preprocessing.steps import AlongStretches, reader_of
 
 _STIFFEST = 1e13  # beyond it, float64 loses the weights beside the penalty
@@ -69,13 +61,10 @@ class Baseline(Preprocessor):
 
     def _check_parameters(self) -> None:
         check_choice("method", self.method, ("arpls", "snip", "rubberband"))
-        check_number("lam", self.lam, 1e-6)
-        check_number("half_window", self.half_window, 1, is_whole=True)
-        check_number("max_rounds", self.max_rounds, 0, is_whole=True)
-        check_number("tol", self.tol, 0)
-        for name, most in (("lam", _STIFFEST), ("max_rounds", _MOST_ITERATIONS)):
-            if getattr(self, name) > most:
-                raise InputError(f"{name} must be at most {most:g}, not {getattr(self, name):g}.")
+        check_real("lam", self.lam, _STIFFEST, least=1e-6)
+        check_count("half_window", self.half_window)
+        check_count("max_rounds", self.max_rounds, _MOST_ITERATIONS, least=0)
+        check_real("tol", self.tol)
 
     def _plan(self, cube: Cube) -> Plan:
         steps = np.abs(np.diff(axis_of(cube)))

@@ -8,9 +8,10 @@ import numpy as np
 from gpucube.backends.protocol import Array, Backend
 from gpucube.cube import Cube
 from gpucube.engine.deferred import Part
+from gpucube.engine.parameters import check_real
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
-from gpucube.preprocessing.base import Plan, Preprocessor, bands_of, check_number, stretches_of
+from gpucube.preprocessing.base import Plan, Preprocessor, bands_of, stretches_of
 from gpucube.preprocessing.steps import AlongStretches, reader_of
 
 
@@ -45,7 +46,7 @@ class Despike(Preprocessor):
         self.n_jobs = n_jobs
 
     def _check_parameters(self) -> None:
-        check_number("threshold", self.threshold, 0)
+        check_real("threshold", self.threshold)
 
     def _plan(self, cube: Cube) -> Plan:
         settings = stretches_of(cube), float(self.threshold)

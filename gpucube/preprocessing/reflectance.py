@@ -11,7 +11,7 @@ import numpy as np
 from gpucube.backends.protocol import Array, Backend, Memory, References, Tile
 from gpucube.cube import Cube
 from gpucube.engine.deferred import Part
-from gpucube.engine.parameters import check_choice
+from gpucube.engine.parameters import check_choice, check_real, is_auto
 from gpucube.engine.results import is_path
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
@@ -20,7 +20,7 @@ from gpucube.errors import InputError
 from gpucube.io.formats import files_at
 from gpucube.layout import PixelOrder
 from gpucube.preprocessing import detector
-from gpucube.preprocessing.base import Plan, Preprocessor, bands_of, check_number
+from gpucube.preprocessing.base import Plan, Preprocessor, bands_of
 from gpucube.preprocessing.steps import InPlace, listed, reader_of
 
 _N_AXES = {"spectrum": 0, "line": 1, "frame": 2}
@@ -90,10 +90,8 @@ class Reflectance(Preprocessor):
     def _check_parameters(self) -> None:
         check_choice("absorbance", self.absorbance, (False, True))
         check_choice("per", self.per, ("auto", *_N_AXES))
-        if self.saturation is not None and not (
-            isinstance(self.saturation, str) and self.saturation == "auto"
-        ):
-            check_number("saturation", self.saturation, 0)
+        if self.saturation is not None and not is_auto(self.saturation):
+            check_real("saturation", self.saturation)
 
     def _ceiling(self, cube: Cube) -> np.ndarray:
         """In the cube's units, and just below it, since they are rounded."""

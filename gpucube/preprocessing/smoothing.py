@@ -8,16 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from gpucube.cube import Cube
+from gpucube.engine.parameters import check_count
 from gpucube.engine.saving import storable
 from gpucube.errors import InputError
-from gpucube.preprocessing.base import (
-    Plan,
-    Preprocessor,
-    axis_of,
-    bands_of,
-    check_number,
-    stretches_of,
-)
+from gpucube.preprocessing.base import Plan, Preprocessor, axis_of, bands_of, stretches_of
 from gpucube.preprocessing.steps import Weighted
 
 
@@ -57,7 +51,7 @@ class SavitzkyGolay(Preprocessor):
 
     def _check_parameters(self) -> None:
         for name, least in (("window_length", 1), ("polyorder", 0), ("deriv", 0)):
-            check_number(name, getattr(self, name), least, is_whole=True)
+            check_count(name, getattr(self, name), least=least)
         if self.window_length % 2 == 0:
             raise InputError("window_length must be odd, or spectra would shift by half a band.")
         if not self.deriv <= self.polyorder < self.window_length:

@@ -11,7 +11,7 @@ from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.engine.bands import widened
 from gpucube.engine.groups import members, taken
 from gpucube.engine.moments import Moments
-from gpucube.engine.parameters import check_real
+from gpucube.engine.parameters import check_real, is_auto
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Decoded, Reduction
@@ -19,7 +19,7 @@ from gpucube.engine.tables import known_sum
 
 
 def check_shrinkage(shrinkage: Any) -> None:
-    if not (isinstance(shrinkage, str) and shrinkage == "auto"):
+    if not is_auto(shrinkage):
         check_real('shrinkage, unless "auto",', shrinkage, 1, or_none=True)
 
 

@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,13 @@ from gpucube.engine.estimator import Transformer
 from gpucube.engine.joined import with_axis
 from gpucube.engine.multiset import open_all, pooled_moments
 from gpucube.engine.opening import for_each, is_multiset
-from gpucube.engine.parameters import check_choice, check_enough, is_count, random_state_of
+from gpucube.engine.parameters import (
+    check_choice,
+    check_count,
+    check_enough,
+    check_real,
+    random_state_of,
+)
 from gpucube.engine.results import Result, check_destinations, deliver
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
@@ -201,8 +206,7 @@ class MCRALS(Transformer):
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
     def _check_parameters(self) -> None:
-        if not (self.n_components is None or is_count(self.n_components)):
-            raise InputError(f"n_components must be None or a count, not {self.n_components!r}.")
+        check_count("n_components", self.n_components, or_none=True)
         if isinstance(self.init, str):
             check_choice("init", self.init, ("vca", "simplisma"))
         elif self.initial_concentrations is not None:
@@ -210,8 +214,6 @@ class MCRALS(Transformer):
         for name in ("concentrations", "spectra"):
             if not isinstance(getattr(self, name), Constraints | None):
                 raise InputError(f"{name} must be None or a gpucube.Constraints.")
-        if not is_count(self.max_iter):
-            raise InputError(f"max_iter must be a count, not {self.max_iter!r}.")
-        if not (isinstance(self.tol, Real) and 0 <= self.tol < np.inf):
-            raise InputError(f"tol must be a number from 0 up, not {self.tol!r}.")
+        check_count("max_iter", self.max_iter)
+        check_real("tol", self.tol)
         check_choice("accelerate", self.accelerate, (False, True))

@@ -8,11 +8,15 @@ from gpucube.backends.host.least_squares import MAX_UNKNOWNS
 from gpucube.decomposition.rank import rank_from
 from gpucube.engine.estimator import Transformer
 from gpucube.engine.moments import Moments
-from gpucube.engine.parameters import check_choice, check_enough, is_count, random_state_of
+from gpucube.engine.parameters import (
+    check_choice,
+    check_count,
+    check_enough,
+    random_state_of,
+)
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.summation import moments_of
-from gpucube.errors import InputError
 from gpucube.unmixing import simplex
 from gpucube.unmixing.nnls import NNLS
 from gpucube.unmixing.robust import Found, robust_search
@@ -69,8 +73,7 @@ class VCA(Transformer):
         """Fit to a Cube, a path or a (..., bands) array, or to a list of them."""
         check_choice("method", self.method, ("robust", "classic"))
         wanted = self.n_endmembers
-        if wanted is not None and not (is_count(wanted) and wanted <= MAX_UNKNOWNS):
-            raise InputError(f"n_endmembers must be None or 1 to {MAX_UNKNOWNS}, not {wanted!r}.")
+        check_count("n_endmembers", wanted, MAX_UNKNOWNS, or_none=True)
         random = random_state_of(self.random_state)
         with self._open(X) as pixels:
             pixels.expect_passes()
