@@ -3,22 +3,18 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClusterMixin
 
 from gpucube.backends.protocol import Centres, Decoding
+from gpucube.cluster.clusterer import Clusterer
 from gpucube.cluster.space import Distances, Nearest, Space
 from gpucube.engine.estimator import Transformer, for_each_cube
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.spectra import Spectra
 
 
-class Centroids(ClusterMixin, Transformer):
+class Centroids(Clusterer, Transformer):
     cluster_centers_: np.ndarray
     _space: Space
-
-    def fit_predict(self, X: Any, y: Any = None) -> Any:
-        """Fit, and return `labels_`."""
-        return self._fit_labels(X)
 
     @for_each_cube
     def predict(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:

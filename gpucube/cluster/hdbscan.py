@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClusterMixin, clone
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from gpucube.backends import beside
@@ -15,11 +15,12 @@ from gpucube.backends.host.condensed import condense
 from gpucube.backends.host.linkage import groups_after
 from gpucube.backends.protocol import Array
 from gpucube.cluster.attach import Prediction
+from gpucube.cluster.clusterer import Clusterer
 from gpucube.cluster.density import Hierarchy, choose_pixels
 from gpucube.cluster.embedding import Embedding
 from gpucube.cluster.selection import NOISE, choose, numbered, selection_of
 from gpucube.cluster.space import mean_spectra
-from gpucube.engine.estimator import Estimator, for_each_cube
+from gpucube.engine.estimator import for_each_cube
 from gpucube.engine.joined import split
 from gpucube.engine.parameters import check_choice, check_count, is_auto, is_count, random_state_of
 from gpucube.engine.results import Result, deliver
@@ -40,7 +41,7 @@ _PIECES = 64
 
 
 @storable
-class HDBSCAN(ClusterMixin, Estimator):
+class HDBSCAN(Clusterer):
     """Clusters of any shape and density, with noise. The partition ignores the pixels' order.
 
     Parameters
@@ -136,10 +137,6 @@ class HDBSCAN(ClusterMixin, Estimator):
             self._select(pixels)
         self.spanning_tree_weight_ = self._hierarchy.distances(self._hierarchy.merges.costs).sum()
         return self
-
-    def fit_predict(self, X: Any, y: Any = None) -> Any:
-        """Fit, and return `labels_`."""
-        return self._fit_labels(X)
 
     def reselect(self, X: Any = None, **parameters: Any) -> Self:
         """Choose the clusters anew from the fitted tree, as a fit with these parameters would.

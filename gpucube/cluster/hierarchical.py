@@ -6,19 +6,19 @@ from typing import Any, Self
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist
-from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from gpucube.backends import beside
 from gpucube.cluster.agglomeration import LINKAGES, cut, linkage_of
+from gpucube.cluster.clusterer import Clusterer
 from gpucube.cluster.kmeans import partition
 from gpucube.cluster.lloyd import check_enough_pixels
 from gpucube.cluster.space import Nearest, Relabelled, Space, SquaredDistances, by_size
 from gpucube.colours import palette
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands
-from gpucube.engine.estimator import Estimator, for_each_cube
+from gpucube.engine.estimator import for_each_cube
 from gpucube.engine.gather import find_valid
 from gpucube.engine.joined import split
 from gpucube.engine.labels import relabel, sizes_of
@@ -34,7 +34,7 @@ _ROUNDS = 10  # of k-means: the leaves need only be small, not the best
 
 
 @storable
-class HierarchicalClustering(ClusterMixin, Estimator):
+class HierarchicalClustering(Clusterer):
     """Merge the nearest clusters again and again, and cut the tree.
 
     Parameters
@@ -106,10 +106,6 @@ class HierarchicalClustering(ClusterMixin, Estimator):
             self._record(pixels, good)
         self.n_excluded_ = cube.n_pixels - int(self.leaf_sizes_.sum())
         return self
-
-    def fit_predict(self, X: Any, y: Any = None) -> Any:
-        """Fit, and return `labels_`."""
-        return self._fit_labels(X)
 
     @for_each_cube
     def predict(

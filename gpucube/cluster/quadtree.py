@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClusterMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,12 +14,13 @@ from gpucube.backends import beside, to_host
 from gpucube.backends.host.centres import MISSING
 from gpucube.backends.protocol import Array
 from gpucube.cluster import markov
+from gpucube.cluster.clusterer import Clusterer
 from gpucube.cluster.kmeans import KMeans
 from gpucube.cluster.lloyd import check_enough_pixels
 from gpucube.cluster.markov import Markov
 from gpucube.cluster.patches import patches_of, starts
 from gpucube.engine.bands import widened
-from gpucube.engine.estimator import Estimator, for_each_cube, warn_unconverged
+from gpucube.engine.estimator import for_each_cube, warn_unconverged
 from gpucube.engine.joined import with_axis
 from gpucube.engine.labels import relabel, sizes_of
 from gpucube.engine.multiset import shared_bands
@@ -38,7 +38,7 @@ _TRIAL_ROUNDS = 6  # of each start
 
 
 @storable
-class QuadtreeSegmenter(ClusterMixin, Estimator):
+class QuadtreeSegmenter(Clusterer):
     """Gaussian classes on a Markov quadtree, fitted by EM. Reduce the cube to a few images first.
 
     Parameters
@@ -122,10 +122,6 @@ class QuadtreeSegmenter(ClusterMixin, Estimator):
         self.n_iter_, self.stop_reason_ = max(rounds), "tol" if all(converged) else "max_iter"
         warn_unconverged(self)
         return self
-
-    def fit_predict(self, X: Any, y: Any = None) -> Any:
-        """Fit, and return `labels_`."""
-        return self._fit_labels(X)
 
     @for_each_cube
     def predict(self, X: Any, *, out: Any = None, overwrite: bool = False) -> Any:

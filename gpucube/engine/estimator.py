@@ -25,7 +25,6 @@ from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-_CLUSTER = {"band names": ["cluster"]}
 
 
 def for_each_cube(method: Method) -> Method:
@@ -87,15 +86,6 @@ class Estimator(BaseEstimator):
     def feature_names_in_(self) -> np.ndarray:
         """The bands' names, after a fit to a pandas table."""
         return self._columns.astype(object)
-
-    def _fit_labels(self, X: Any, **options: Any) -> Any:
-        """Fit, and return `labels_` as the kind of array that X is."""
-        if is_multiset(X):
-            cubes = [as_cube(item) for item in X]
-            pairs = zip(cubes, self.fit(cubes, **options).labels_, strict=True)
-            return [cube.kind.wrap(labels, _CLUSTER) for cube, labels in pairs]
-        with self._open(X) as pixels:
-            return pixels.cube.kind.wrap(self.fit(pixels, **options).labels_, _CLUSTER)
 
     def _repr_html_(self) -> str:
         from gpucube.plot.models import html
