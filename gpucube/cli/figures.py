@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gpucube import plot
 from gpucube.cube import Cube
-from gpucube.plot.images import panel_layout, value_range
+from gpucube.plot.images import aspect_of, panel_layout, value_range
 from gpucube.plot.taking import block_maxima, plane
 
 MOST_PANELS = 24
@@ -57,7 +57,7 @@ def classes(
 ) -> Figure:
     """Classes from 1 on, and 0 for none."""
     cube = plane(Cube(image[..., None], bottom_up=like.bottom_up))
-    shape = 0.1 if cube.ndim < 3 else np.clip(cube.shape[0] / cube.shape[1], 0.25, 2.5)
+    shape = aspect_of(cube)
     width = min(_WIDTH, 6 / shape)
     figure = Figure(
         (width + 1.5 * bool(names), max(width * shape + 0.5, 3.5 * bool(names))),
@@ -125,7 +125,7 @@ def maps(
     shrunk, highs = Cube(image, bottom_up=cube.bottom_up), [top or 1 for top in scale_tops]
     names: Any = cube.band_names
     for panel in plot.maps(shrunk, names=names, cmap=colours, vmin=bottom, vmax=highs, ax=panels):
-        panel.set(xticks=[], yticks=[], box_aspect=np.clip(len(cube) / cube.shape[1], 0.25, 2.5))
+        panel.set(xticks=[], yticks=[], box_aspect=aspect_of(cube))
     return figure
 
 

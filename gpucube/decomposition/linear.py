@@ -64,7 +64,7 @@ class Linear(Transformer):
 
         def step(pixels: Spectra) -> Mapping:
             scores = self._scores(pixels)
-            return _Residual(WithResidual.of(scores, scores.decoding, self._shapes))
+            return Residual(WithResidual.of(scores, scores.decoding, self._shapes))
 
         return self._mapped(X, step, Result("residual", out), overwrite)
 
@@ -100,7 +100,7 @@ def peak_signs(rows: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Residual(Mapping):
+class Residual(Mapping):
     label = "Measuring residuals"
     width = 1
     both: WithResidual

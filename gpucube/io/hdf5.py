@@ -41,7 +41,7 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
             for v in found
             if not v.text("NAME") or "not a netCDF variable" not in str(v.text("NAME"))
         ]
-        main = Variable(main.name, values_of(path, dataset), _dims(dataset), attrs)
+        main = Variable(main.name, values_of(dataset), _dims(dataset), attrs)
         return container.cube_of(path, main, others, band_axis)
 
 
@@ -53,7 +53,7 @@ def _datasets(file: Any, variable: str | None) -> list[tuple[str, Any]]:
     return [(name, item) for name, item in found.items() if hasattr(item, "dims")]
 
 
-def values_of(path: Path, dataset: Any) -> Any:
+def values_of(dataset: Any) -> Any:
     """A memory map where the values lie in one piece."""
     offset = None if dataset.external or dataset.chunks else dataset.id.get_offset()
     home = Path(dataset.file.filename).absolute()
@@ -107,7 +107,7 @@ def _dims(dataset: Any) -> tuple[str, ...]:
 
 def _usid(path: Path, dataset: Any) -> Cube:
     positions, axis = (dataset.file[dataset.attrs[key]] for key in _USID)
-    table = Cube(values_of(path, dataset), paths=[path.absolute()])
+    table = Cube(values_of(dataset), paths=[path.absolute()])
     if axis.shape == (1, table.n_bands):
         table = Cube(table, axis[0], wavelength_units=text_of(axis.attrs.get("units", "")))
     if table.ndim != 2 or len(positions) != len(table):

@@ -64,7 +64,7 @@ def _opened(path: Path) -> Iterator[_Workspace]:
 
         def get(name: str) -> Any:
             check_claim(path, archive[name].shape, archive[name].dtype.itemsize)
-            values = hdf5.values_of(path, archive[name])
+            values = hdf5.values_of(archive[name])
             values = values if isinstance(values, np.ndarray) else LazyView(values)
             return values.transpose(*range(values.ndim)[::-1])  # MATLAB is column-major
 

@@ -84,7 +84,7 @@ def panel_layout(cube: Cube) -> tuple[int, int, tuple[float, float]]:
     count = cube.n_bands
     across = min(count, 4 if count in (4, 7, 8) or count > 9 else 3)
     down, width = math.ceil(count / across), min(_WIDTH / across, 4.5)
-    return down, across, (width * across, (0.72 * width * _aspect(cube) + 0.5) * down)
+    return down, across, (width * across, (0.72 * width * aspect_of(cube) + 0.5) * down)
 
 
 def _new_panels(cube: Cube) -> list[Axes]:
@@ -200,7 +200,7 @@ def _sparse(cube: Cube) -> np.ndarray:
     return np.asarray(cube[tuple(slice(None, None, step) for step in steps)])
 
 
-def _aspect(cube: Cube) -> float:
+def aspect_of(cube: Cube) -> float:
     return 0.1 if cube.ndim < 3 else float(np.clip(cube.shape[0] / cube.shape[1], 0.25, 2.5))
 
 
@@ -212,7 +212,7 @@ def _show(ax: Axes, image: np.ndarray, cube: Cube, **options: Any) -> Any:
     shown = ax.imshow(
         image, aspect="auto", origin="lower" if cube.bottom_up else "upper", **options
     )
-    ax.set_box_aspect(_aspect(cube))
+    ax.set_box_aspect(aspect_of(cube))
     ax.locator_params(integer=True)
     if cube.ndim < 3:
         ax.set(yticks=[], xlabel="position along the scan")

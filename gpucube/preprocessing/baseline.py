@@ -7,12 +7,10 @@ import numpy as np
 
 from gpucube.backends.protocol import Array, Backend, Memory
 from gpucube.cube import Cube
-from gpucube.engine.deferred import Part
 from gpucube.engine.parameters import check_choice, check_count, check_real
 from gpucube.engine.saving import storable
-from gpucube.engine.spectra import Spectra
 from gpucube.preprocessing.base import Plan, Preprocessor, axis_of, bands_of, stretches_of
-from gpucube.preprocessing.steps import AlongStretches, reader_of
+from gpucube.preprocessing.steps import AlongStretches
 
 _STIFFEST = 1e13  # beyond it, float64 loses the weights beside the penalty
 _MOST_ITERATIONS = 10_000
@@ -71,11 +69,7 @@ class Baseline(Preprocessor):
         steps = np.maximum(steps / (steps.max(initial=0) or 1), 1e-9)  # bands may share a place
         options = float(self.lam), int(self.half_window), int(self.max_rounds), float(self.tol)
         settings = stretches_of(cube), self.method, *options, np.append(0, np.cumsum(steps))
-        return Plan(bands_of(cube), partial(_step, cube.good_bands, settings))
-
-
-def _step(good: np.ndarray, settings: tuple, pixels: Spectra, part: Part) -> AlongStretches:
-    return _Subtracting(reader_of(pixels, good, good), len(good), *settings)
+        return Plan(bands_of(cube), partial(_Subtracting.of, cube.good_bands, settings))
 
 
 @dataclass(frozen=True)

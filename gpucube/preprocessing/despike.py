@@ -3,16 +3,12 @@
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from gpucube.backends.protocol import Array, Backend
 from gpucube.cube import Cube
-from gpucube.engine.deferred import Part
 from gpucube.engine.parameters import check_real
 from gpucube.engine.saving import storable
-from gpucube.engine.spectra import Spectra
 from gpucube.preprocessing.base import Plan, Preprocessor, bands_of, stretches_of
-from gpucube.preprocessing.steps import AlongStretches, reader_of
+from gpucube.preprocessing.steps import AlongStretches
 
 
 @storable
@@ -50,11 +46,7 @@ class Despike(Preprocessor):
 
     def _plan(self, cube: Cube) -> Plan:
         settings = stretches_of(cube), float(self.threshold)
-        return Plan(bands_of(cube), partial(_step, cube.good_bands, settings))
-
-
-def _step(good: np.ndarray, settings: tuple, pixels: Spectra, part: Part) -> AlongStretches:
-    return _Despiking(reader_of(pixels, good, good), len(good), *settings)
+        return Plan(bands_of(cube), partial(_Despiking.of, cube.good_bands, settings))
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,11 @@ class AlongStretches(Mapping):
     width: int
     stretches: tuple[range, ...]
 
+    @classmethod
+    def of(cls, good: np.ndarray, settings: tuple, pixels: Spectra, part: Part) -> "AlongStretches":
+        """`settings` are the stretches, and then the subclass's own fields."""
+        return cls(reader_of(pixels, good, good), len(good), *settings)
+
     @abstractmethod
     def filter(self, backend: Backend, table: Array, bands: range, out: Array) -> None: ...
 

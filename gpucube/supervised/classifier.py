@@ -84,7 +84,7 @@ class Classifier(ClassifierMixin, Estimator, ABC):
                 )
         return float(right / total) if total else np.nan
 
-    def _keep_classes(self, pixels: Spectra, classes: Classes, counts: np.ndarray) -> np.ndarray:
+    def _keep_classes(self, classes: Classes, counts: np.ndarray) -> np.ndarray:
         """A class whose pixels are all no-data is none. Return flags for the others."""
         if not (present := counts > 0).any():
             raise InputError("No labelled pixel is valid: check y, nodata, valid and good_bands.")
@@ -136,10 +136,10 @@ class Probabilistic(Classifier, ABC):
         return Result([f"{words} {name}" for name in class_names(self.classes_)], out)
 
     def _keep_moments(
-        self, pixels: Spectra, classes: Classes, parts: list[Moments], fewest: int = 2
+        self, classes: Classes, parts: list[Moments], fewest: int = 2
     ) -> list[Moments]:
         """Settle the classes and their priors, and return the moments of those that there are."""
-        present = self._keep_classes(pixels, classes, np.array([part.count for part in parts]))
+        present = self._keep_classes(classes, np.array([part.count for part in parts]))
         if present.sum() < fewest:
             raise InputError("The valid pixels have only one class: label at least two.")
         shares = self.class_counts_.astype(float)

@@ -104,7 +104,7 @@ class LatentCurveDensity(Probabilistic, Transformer):
                 classes = classes_in(y, cube, self.unlabelled)
             pixels.keep()
             everyone = group_moments(pixels, good, classes.places, len(classes.names))
-            parts = self._keep_moments(pixels, classes, everyone, fewest=1)
+            parts = self._keep_moments(classes, everyone, fewest=1)
             present = np.array([part.count > 0 for part in everyone])
             relabel(classes.places, np.where(present, np.cumsum(present) - 1, -1))
             frames = [self._frame(k, part) for k, part in enumerate(parts)]

@@ -75,7 +75,7 @@ class LDA(Probabilistic, Transformer):
             classes = classes_in(y, pixels.cube, self.unlabelled)
             good = choose_bands(pixels, pixels.cube.good_bands)
             everyone = group_moments(pixels, good, classes.places, len(classes.names))
-            parts = self._keep_moments(pixels, classes, everyone)
+            parts = self._keep_moments(classes, everyone)
             white = None
             if self.shrinkage:
                 each = zip(

@@ -105,7 +105,7 @@ class NearestMean(Classifier, Transformer):
         places, count = pixels.given(classes.places, GROUP), len(classes.names)
         decoding = space.decoding(pixels)
         (sums,) = pixels.reduce(_ClassSums(Projection.zero(decoding), places, count))
-        present, means = self._keep_classes(pixels, classes, sums[:, -1]), _means(sums)
+        present, means = self._keep_classes(classes, sums[:, -1]), _means(sums)
         if np.abs(means).max() * np.finfo(pixels.real).eps > 1:  # in units of the usual size
             raise overflow()
         self.centroids_ = space.outside(means[present])

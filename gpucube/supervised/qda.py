@@ -74,7 +74,7 @@ class QDA(Probabilistic):
             classes = classes_in(y, pixels.cube, self.unlabelled)
             good = choose_bands(pixels, pixels.cube.good_bands)
             everyone = group_moments(pixels, good, classes.places, len(classes.names))
-            parts = self._keep_moments(pixels, classes, everyone)
+            parts = self._keep_moments(classes, everyone)
             if self.shrinkage or self.reg_param:
                 covariances = shrunk(
                     pixels, classes.places, everyone, self.shrinkage, 3 * len(parts)

@@ -12,7 +12,7 @@ from gpucube.decomposition.rank import rank_from
 from gpucube.engine.bands import widened
 from gpucube.engine.estimator import Transformer
 from gpucube.engine.joined import with_axis
-from gpucube.engine.multiset import open_all, pooled_moments
+from gpucube.engine.multiset import pooled_moments
 from gpucube.engine.opening import for_each, is_multiset
 from gpucube.engine.parameters import (
     check_choice,
@@ -111,7 +111,7 @@ class MCRALS(Transformer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to a Cube, a path or a (..., bands) array, or to a list of them."""
-        with open_all(X, self.backend, self.memory_limit, self.n_jobs) as cubes:
+        with self._open_all(X) as cubes:
             self._fit(cubes, is_multiset(X))
         return self
 
@@ -119,7 +119,7 @@ class MCRALS(Transformer):
         self, X: Any, y: Any = None, *, out: Any = None, overwrite: bool = False
     ) -> Any:
         """Fit, and return the concentrations, which obey all the constraints."""
-        with open_all(X, self.backend, self.memory_limit, self.n_jobs) as cubes:
+        with self._open_all(X) as cubes:
             outs = for_each(out, "out", len(cubes), is_multiset(X))
             check_destinations([pixels.cube for pixels in cubes], outs, overwrite)
             members, (best, _, _) = self._fit(cubes, is_multiset(X))

@@ -9,6 +9,7 @@ import numpy as np
 from gpucube.backends.host.least_squares import MAX_UNKNOWNS, reduce_problem
 from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
+from gpucube.decomposition.linear import Residual
 from gpucube.engine.bands import choose_bands, widened
 from gpucube.engine.estimator import Transformer, for_each_cube
 from gpucube.engine.parameters import check_choice, numbers
@@ -156,16 +157,3 @@ class _Abundances(Mapping):
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         backend.nnls(self.reduction.new(backend, tile, out.dtype), self.problem, out)
-
-
-@dataclass(frozen=True)
-class Residual(Mapping):
-    label = WithResidual.label
-    width = 1
-    mixture: WithResidual
-
-    def memory(self, backend: Backend) -> Memory:
-        return self.mixture.memory(backend)
-
-    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        out[:, 0] = self.mixture.parts(backend, tile)[1]

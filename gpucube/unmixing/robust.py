@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpucube.decomposition.linear import Residual
 from gpucube.decomposition.rank import rank_from
 from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Total
 from gpucube.engine.summation import measure
 from gpucube.unmixing import screening, simplex
-from gpucube.unmixing.nnls import Residual, unmixing
+from gpucube.unmixing.nnls import unmixing
 from gpucube.unmixing.simplex import Corners, Geometry
 from gpucube.unmixing.subspace import Noise, Subspace
 
