@@ -1,6 +1,5 @@
-"""What the clustering commands share: classification images, and their parts of the report."""
+"""Classification images: the numbers, names and colours of clusters and classes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
-from gpucube.cli import figures
-from gpucube.cli.report import Section
 from gpucube.cluster.selection import NOISE
 from gpucube.cluster.space import Relabelled
 from gpucube.colours import NOISE_COLOUR, palette
@@ -111,28 +108,3 @@ class _Classes(Mapping):
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         out[...] = _numbered(backend.xp, self.labels.new(backend, tile, out.dtype), self.n_classes)
-
-
-def picture(
-    heading: str,
-    text: str,
-    classes: np.ndarray,
-    colours: np.ndarray,
-    cube: Cube,
-    names: Sequence[str] = (),
-) -> Section:
-    place = " This is the volume's middle slice." if classes.ndim > 2 else ""
-    text = f"{text}, and no-data in black.{place}"
-    return Section(heading, text, lambda: figures.classes(classes, colours, cube, names))
-
-
-def mean_spectra(means: np.ndarray, sizes: list[int], cube: Cube, kind: str) -> Section:
-    largest = np.sort(np.argsort(sizes)[::-1][: figures.MOST_PANELS])
-    names, colours = cluster_names(len(sizes)), palette(len(sizes))[largest]
-    legend = [f"{names[k]} ({sizes[k]:,} pixels)" for k in largest]
-    some = f" The largest {len(largest)} are shown." if len(largest) < len(sizes) else ""
-    return Section(
-        "Mean spectra",
-        f"Each cluster's mean {kind}.{some}",
-        lambda: figures.spectra(means[largest], legend, cube, colours),
-    )

@@ -8,9 +8,10 @@ import numpy as np
 
 from gpucube import io
 from gpucube.cli import choices, figures, library
-from gpucube.cli.classes import as_classes, legend_of, picture
+from gpucube.cli.classes import as_classes, legend_of
 from gpucube.cli.job import MODEL, Job, Stage, finite
 from gpucube.cli.report import Section
+from gpucube.cli.sections import picture
 from gpucube.cube import Cube
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.spectra import Spectra

@@ -29,10 +29,10 @@ from gpucube.cli.options import (
     Shared,
     SumToOne,
     Variable,
-    connected,
     with_shared,
 )
 from gpucube.cli.running import run_stages
+from gpucube.cli.scheduler import connected
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 

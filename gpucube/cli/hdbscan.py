@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpucube.cli import figures
-from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_classes
+from gpucube.cli.classes import cluster_names, write_classes
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
+from gpucube.cli.sections import mean_spectra, picture
 from gpucube.cluster.hdbscan import HDBSCAN
 from gpucube.cube import Cube
 from gpucube.engine.spectra import Spectra

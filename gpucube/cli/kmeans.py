@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_classes
+from gpucube.cli.classes import cluster_names, write_classes
 from gpucube.cli.job import MODEL, Job, Stage
+from gpucube.cli.sections import mean_spectra, picture
 from gpucube.cluster.kmeans import KMeans
 from gpucube.cube import Cube
 from gpucube.engine.spectra import Spectra

@@ -10,8 +10,8 @@ import numpy as np
 from gpucube.cli import figures
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
+from gpucube.cli.sections import abundance_sections
 from gpucube.cli.steps import SHAPING, applied
-from gpucube.cli.unmixing import abundance_sections
 from gpucube.cube import Cube
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.results import Result, deliver

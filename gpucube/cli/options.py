@@ -1,8 +1,7 @@
 """The options that several commands take, and the cubes that they describe."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
 from inspect import Signature, signature
@@ -13,7 +12,6 @@ from typer import Argument, Option
 
 import gpucube
 from gpucube.cli.steps import Steps
-from gpucube.errors import cause_of
 
 if TYPE_CHECKING:
     from gpucube.cube import Cube
@@ -52,8 +50,6 @@ Progress = Annotated[bool | None, Option(help="Show progress bars. Default: on a
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")
 ]
-
-_CONNECTING_SECONDS = 10
 
 
 class Reading(NamedTuple):
@@ -140,35 +136,3 @@ def with_shared(command: Callable[..., None]) -> Callable[..., None]:
     vars(run)["__signature__"] = Signature(parameters := [*own[1:], *fields[1:], *steps])
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
-
-
-@contextmanager
-def connected(scheduler: str | None) -> Iterator[None]:
-    if not scheduler:
-        yield
-        return
-    import asyncio
-
-    from gpucube.io.chunked import INSTALL
-
-    try:
-        from distributed import Client
-
-        # Client's own timeout does not cover a port that accepts, and then says nothing.
-        asyncio.run(asyncio.wait_for(_greet(scheduler), _CONNECTING_SECONDS))
-        client = Client(scheduler)
-    except ImportError:
-        raise gpucube.BackendError(f"--scheduler needs Dask: {INSTALL}.") from None
-    except (OSError, ValueError, RuntimeError) as error:
-        raise gpucube.BackendError(
-            f"No Dask scheduler answers at {scheduler} ({cause_of(error)}): start one, "
-            "and give its address as tcp://HOST:PORT."
-        ) from None
-    with client:
-        yield
-
-
-async def _greet(scheduler: str) -> None:
-    from distributed import Security, comm
-
-    await (await comm.connect(scheduler, **Security().get_connection_args("client"))).close()

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpucube.cli.options import Shared, connected
+from gpucube.cli.options import Shared
+from gpucube.cli.scheduler import connected
 
 if TYPE_CHECKING:
     from gpucube.cube import Cube

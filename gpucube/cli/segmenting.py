@@ -8,9 +8,10 @@ import numpy as np
 
 from gpucube.backends import to_host
 from gpucube.cli import choices, figures
-from gpucube.cli.classes import cluster_names, mean_spectra, picture, write_classes
+from gpucube.cli.classes import cluster_names, write_classes
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
+from gpucube.cli.sections import mean_spectra, picture
 from gpucube.cluster import space
 from gpucube.engine.spectra import Spectra
 

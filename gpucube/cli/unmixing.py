@@ -5,6 +5,7 @@ import numpy as np
 from gpucube.cli import figures
 from gpucube.cli.job import MODEL, Job, Stage, finite
 from gpucube.cli.report import Section
+from gpucube.cli.sections import abundance_sections
 from gpucube.cube import Cube
 from gpucube.decomposition.pca import PCA
 from gpucube.decomposition.rank import rank_from
@@ -84,23 +85,4 @@ def _illustrate(
             lambda: figures.spectra(endmembers[: len(names)], names, job.cube),
         ),
         *abundance_sections(job, abundances, residual),
-    ]
-
-
-def abundance_sections(job: Job, abundances: Cube, residual: Cube) -> list[Section]:
-    shown = abundances[..., : figures.MOST_PANELS]
-    constraint = "sum to one" if job.settings["sum_to_one"] else "are free to sum to anything"
-    return [
-        Section(
-            "Abundances",
-            f"The amounts that fit best without being negative. They {constraint}."
-            + figures.remarks(abundances),
-            lambda: figures.maps(shown),
-        ),
-        Section(
-            "Residual",
-            "Each pixel's distance from its mixture, in the cube's units. "
-            f"Structure here suggests a missing endmember.{figures.remarks(residual)}",
-            lambda: figures.maps(residual, "magma", least_top=0),
-        ),
     ]

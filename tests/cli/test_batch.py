@@ -123,7 +123,7 @@ def test_an_unfitted_model_and_a_silent_scheduler_get_one_line(capsys, monkeypat
     support.need_dask()
     gpucube.PCA(2).save("unfitted.npz")
     assert run("apply unfitted.npz a.hdr --out new") == 1
-    monkeypatch.setattr("gpucube.cli.options._CONNECTING_SECONDS", 0.5)
+    monkeypatch.setattr("gpucube.cli.scheduler._CONNECTING_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         assert run(f"apply model.npz a.hdr --out new --scheduler {address}") == 1
