@@ -11,8 +11,9 @@ from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Memory
 from gpucube.cluster.agglomeration import cut, linkage_of
 from gpucube.decomposition.fastica import FastICA
-from gpucube.decomposition.linear import Linear, check_varies, peak_signs
+from gpucube.decomposition.linear import Linear, check_varies
 from gpucube.engine.bands import widened
+from gpucube.engine.eigen import peak_signs
 from gpucube.engine.joined import with_axis
 from gpucube.engine.moments import Moments
 from gpucube.engine.multiset import pooled_moments, shared_bands, with_values

@@ -1,19 +1,17 @@
 """What the methods share whose scores are weighted sums of the bands."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import widened
 from gpucube.engine.estimator import Estimator, Transformer, for_each_cube
 from gpucube.engine.moments import Moments
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.spectra import Spectra
-from gpucube.engine.steps import Affine, Mapping, Projection, Then, WithResidual
+from gpucube.engine.steps import Affine, Mapping, Projection, Residual, Then, WithResidual
 from gpucube.errors import InputError
 
 
@@ -92,21 +90,3 @@ def count_within(wanted: int | None, rank: int) -> int:
             "beyond rounding: ask for fewer."
         )
     return rank if wanted is None else int(wanted)
-
-
-def peak_signs(rows: np.ndarray) -> np.ndarray:
-    """The signs that make each row's largest entry positive."""
-    return np.where(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)] < 0, -1.0, 1.0)
-
-
-@dataclass(frozen=True)
-class Residual(Mapping):
-    label = "Measuring residuals"
-    width = 1
-    both: WithResidual
-
-    def memory(self, backend: Backend) -> Memory:
-        return self.both.memory(backend)
-
-    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        out[:, 0] = self.both.parts(backend, tile)[1]

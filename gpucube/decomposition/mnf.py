@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpucube.decomposition.linear import Linear, check_varies, count_within, peak_signs
+from gpucube.decomposition.linear import Linear, check_varies, count_within
 from gpucube.engine.bands import no_valid_pixel, widened
+from gpucube.engine.eigen import peak_signs
 from gpucube.engine.groups import moments_about, wide_moments
 from gpucube.engine.joined import with_axis
 from gpucube.engine.moments import Moments

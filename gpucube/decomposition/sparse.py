@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
-from gpucube.decomposition.linear import Linear, check_varies, peak_signs
+from gpucube.decomposition.linear import Linear, check_varies
 from gpucube.engine.bands import widened
+from gpucube.engine.eigen import peak_signs
 from gpucube.engine.estimator import warn_unconverged
 from gpucube.engine.moments import Moments
 from gpucube.engine.parameters import check_count, check_enough, check_real, numbers

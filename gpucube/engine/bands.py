@@ -14,11 +14,8 @@ from gpucube.engine.pixels import Numbers
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Reduction
 from gpucube.errors import InputError
-from gpucube.metadata.axis import nanometres
-from gpucube.metadata.names import axis_in
 
 _FIRST_LOOK, _SECOND_LOOK, _ENOUGH = 32, 512, 8
-_SAME_AXIS = 0.1  # of the usual step between bands
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall into step with no image width
 
 
@@ -153,29 +150,6 @@ def judge_bands(cube: Cube, candidates: np.ndarray, absent: np.ndarray) -> np.nd
             f"pixels{others}, so it would exclude most of the cube: mark it as bad with good_bands."
         )
     return good
-
-
-def axis_problem(cube: Cube, wavelengths: np.ndarray | None, units: str | None) -> str | None:
-    """Say where a cube's spectral axis departs from another of its length, if both are known."""
-    if cube.wavelengths is None or wavelengths is None:
-        return None
-    sizes = nanometres(cube.wavelength_units), nanometres(units)
-    own = cube.wavelengths * (sizes[0] / sizes[1] if sizes[0] and sizes[1] else 1)
-    step = np.median(np.abs(np.diff(wavelengths))) if len(own) > 1 else 0.01 * abs(wavelengths[0])
-    for band in np.flatnonzero(np.abs(own - wavelengths) > _SAME_AXIS * step)[:1]:
-        return f"band {band} at {own[band]:g} rather than {wavelengths[band]:g}"
-    return None
-
-
-def columns_problem(cube: Cube, names: np.ndarray | None) -> str | None:
-    """The same for a table's column names. Those that are wavelengths are compared as such."""
-    if (own := cube.kind.columns) is None or names is None:
-        return None
-    if cube.wavelengths is not None and np.isfinite(axis_in(names.tolist())[0]).all():
-        return None
-    for band in np.flatnonzero(own != names)[:1]:
-        return f"{str(own[band])!r} in the place of {str(names[band])!r}"
-    return None
 
 
 def no_valid_pixel() -> InputError:

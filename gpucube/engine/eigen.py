@@ -54,3 +54,8 @@ def _is_complete(square: np.ndarray, values: np.ndarray, vectors: np.ndarray) ->
     rest -= square
     rest[np.diag_indices_from(rest)] += values[-1] + _TOLERANCE * values[0]
     return lapack.dpotrf(rest.T, overwrite_a=True, clean=False)[1] == 0
+
+
+def peak_signs(rows: np.ndarray) -> np.ndarray:
+    """The signs that make each row's largest entry positive."""
+    return np.where(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)] < 0, -1.0, 1.0)

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.cube import Cube
 from gpucube.engine import saving
-from gpucube.engine.bands import axis_problem, columns_problem
+from gpucube.engine.agreement import axis_problem, columns_problem
 from gpucube.engine.multiset import open_all
 from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
 from gpucube.engine.results import Result, check_destinations, deliver, entries_of

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpucube.engine.eigen import leading
+from gpucube.engine.eigen import leading, peak_signs
 from gpucube.engine.saving import storable
 
 _EPS = float(np.finfo(np.float64).eps)
@@ -95,8 +95,8 @@ class Moments:
         if self.rows is not None:  # QR also supplies axes where the pixels span none
             spanned = np.pad(self.rows.T @ vectors, ((0, 0), (0, n_axes - len(values))))
             values, vectors = np.pad(values, (0, n_axes - len(values))), np.linalg.qr(spanned)[0]
-        peaks = vectors[np.abs(vectors).argmax(axis=0), np.arange(n_axes)]
-        return values.clip(0) / self.count, np.ascontiguousarray((vectors * np.sign(peaks)).T)
+        axes = np.ascontiguousarray(vectors.T)
+        return values.clip(0) / self.count, axes * peak_signs(axes)[:, None]
 
     def rounding(self, axes: np.ndarray | None = None) -> np.ndarray:
         """The mean square, along each axis or along any, that rounding alone can produce."""

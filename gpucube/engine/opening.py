@@ -10,7 +10,8 @@ from gpucube import backends, io
 from gpucube.backends.protocol import Backend
 from gpucube.backends.threads import single_threaded_blas, thread_count
 from gpucube.cube import Cube
-from gpucube.engine.bands import axis_problem, columns_problem, empty_bands
+from gpucube.engine.agreement import axis_problem, columns_problem
+from gpucube.engine.bands import empty_bands
 from gpucube.engine.budget import Budget, parse_size
 from gpucube.engine.deferred import computed
 from gpucube.engine.joined import Joined, with_axis

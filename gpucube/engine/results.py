@@ -14,10 +14,9 @@ from gpucube import io
 from gpucube.backends import share_memory
 from gpucube.backends.exchange import imported, library_of
 from gpucube.backends.host.centres import MISSING
-from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cube import Cube, identities
 from gpucube.engine.spectra import Spectra
-from gpucube.engine.state import PerPixel
+from gpucube.engine.state import LookedUp
 from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
 from gpucube.io import output
@@ -87,7 +86,7 @@ def deliver_whole(
     """The same for a result that is no mapping of tiles. `paint` fills its (..., width) image."""
     if result.out is LATER:
         paint(image := new_image(pixels, (len(result.bands["band names"]),), dtype))
-        step = _LookedUp(pixels.given(image, dtype), image.shape[-1], dtype)
+        step = LookedUp(pixels.given(image, dtype), image.shape[-1], dtype)
         return deliver(pixels, step, result)[0]
     with ExitStack() as files:
         target = _target(pixels, result, dtype, overwrite, files)
@@ -99,24 +98,6 @@ def new_image(pixels: Spectra, row: tuple[int, ...], dtype: Any) -> Any:
     """Where the input lives."""
     xp = np if pixels.cube.device_array is None else pixels.backend.xp
     return xp.empty(pixels.cube.shape[:-1] + row, dtype)
-
-
-@dataclass(frozen=True)
-class _LookedUp(Mapping):
-    label = "Writing"
-    is_looked_up = True
-    image: PerPixel
-    width: int
-    own_dtype: np.dtype
-
-    def out_dtype(self, real: np.dtype) -> np.dtype:
-        return self.own_dtype
-
-    def memory(self, backend: Backend) -> Memory:
-        return Memory(24 * self.width)
-
-    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        out[...] = self.image.read(tile)
 
 
 def _returned(source: Cube, result: Result, target: Any) -> Any:

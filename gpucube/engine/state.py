@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpucube.backends import on_device, to_host
-from gpucube.backends.protocol import Array, Tile
+from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.engine.steps import Mapping
 from gpucube.layout import pieces
 
@@ -83,3 +84,23 @@ class Notes:
         if not is_written:
             self.arrays[key] = self._xp.empty(shape, dtype)
         return self.arrays[key], is_written
+
+
+@dataclass(frozen=True)
+class LookedUp(Mapping):
+    """A result that is known already."""
+
+    label = "Writing"
+    is_looked_up = True
+    image: PerPixel
+    width: int
+    own_dtype: np.dtype
+
+    def out_dtype(self, real: np.dtype) -> np.dtype:
+        return self.own_dtype
+
+    def memory(self, backend: Backend) -> Memory:
+        return Memory(24 * self.width)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[...] = self.image.read(tile)

@@ -210,6 +210,19 @@ class WithResidual(Mapping):
 
 
 @dataclass(frozen=True)
+class Residual(Mapping):
+    label = "Measuring residuals"
+    width = 1
+    both: WithResidual
+
+    def memory(self, backend: Backend) -> Memory:
+        return self.both.memory(backend)
+
+    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
+        out[:, 0] = self.both.parts(backend, tile)[1]
+
+
+@dataclass(frozen=True)
 class Total(Reduction):
     """The sum of a mapping's one column, and how many pixels have one."""
 

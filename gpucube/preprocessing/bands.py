@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gpucube.cube import Cube
-from gpucube.engine.bands import axis_problem
+from gpucube.engine.agreement import axis_problem
 from gpucube.engine.deferred import Part
 from gpucube.engine.opening import is_multiset
 from gpucube.engine.parameters import numbers

@@ -8,7 +8,7 @@ from scipy.ndimage import median_filter
 
 from gpucube import io
 from gpucube.cube import Cube
-from gpucube.engine.bands import axis_problem
+from gpucube.engine.agreement import axis_problem
 from gpucube.errors import InputError
 from gpucube.layout import runs
 

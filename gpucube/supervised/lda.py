@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpucube.decomposition.linear import peak_signs
 from gpucube.engine.bands import choose_bands, widened
+from gpucube.engine.eigen import peak_signs
 from gpucube.engine.estimator import Transformer
 from gpucube.engine.groups import group_moments
 from gpucube.engine.moments import Moments

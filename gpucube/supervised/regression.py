@@ -8,8 +8,9 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from gpucube.decomposition.linear import Linear, check_varies, peak_signs
+from gpucube.decomposition.linear import Linear, check_varies
 from gpucube.engine.bands import choose_bands, widened
+from gpucube.engine.eigen import peak_signs
 from gpucube.engine.estimator import for_each_cube
 from gpucube.engine.groups import is_known, joint_moments
 from gpucube.engine.moments import Moments

@@ -11,7 +11,7 @@ from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, pa
 from gpucube.caching import cached
 from gpucube.engine.bands import probe, widened
 from gpucube.engine.spectra import Spectra
-from gpucube.engine.state import PerPixel
+from gpucube.engine.state import LookedUp
 from gpucube.engine.steps import Mapping, Projection, Reduction
 from gpucube.engine.summation import commonest
 from gpucube.errors import InputError
@@ -70,7 +70,7 @@ class Member:
     def holding(self, table: np.ndarray) -> Mapping:
         """The step that gives concentrations which lie on the host, in the pixels' order."""
         given = self.pixels.given(self.pixels.cube.order.image(table), self.pixels.real)
-        return _Held(given, table.shape[1])
+        return LookedUp(given, table.shape[1], self.pixels.real)
 
     def on_host(self, spectra: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
         """The concentrations under all constraints but normalisation, in the pixels' order."""
@@ -168,19 +168,6 @@ class _Solving(Mapping):
 
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         out[...] = self.new(backend, tile, out.dtype)
-
-
-@dataclass(frozen=True)
-class _Held(Mapping):
-    label = "Writing"
-    table: PerPixel
-    width: int
-
-    def memory(self, backend: Backend) -> Memory:
-        return Memory(8 * self.width)
-
-    def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
-        out[...] = self.table.read(tile)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import numpy as np
 from gpucube.backends.host.least_squares import MAX_UNKNOWNS, reduce_problem
 from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
-from gpucube.decomposition.linear import Residual
 from gpucube.engine.bands import choose_bands, widened
 from gpucube.engine.estimator import Transformer, for_each_cube
 from gpucube.engine.parameters import check_choice, numbers
@@ -17,7 +16,7 @@ from gpucube.engine.pixels import Pixels
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
-from gpucube.engine.steps import Mapping, Projection, WithResidual
+from gpucube.engine.steps import Mapping, Projection, Residual, WithResidual
 from gpucube.errors import InputError
 
 

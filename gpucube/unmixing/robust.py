@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpucube.decomposition.linear import Residual
 from gpucube.decomposition.rank import rank_from
 from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra
-from gpucube.engine.steps import Mapping, Total
+from gpucube.engine.steps import Mapping, Residual, Total
 from gpucube.engine.summation import measure
 from gpucube.unmixing import screening, simplex
 from gpucube.unmixing.nnls import unmixing
