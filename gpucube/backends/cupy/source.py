@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from importlib import resources, util
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +33,11 @@ _C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 
 
 def folder() -> Any:
-    if util.find_spec("gpucube._kernels"):
-        return resources.files("gpucube._kernels")
-    return Path(__file__).parents[3] / "kernels"  # a checkout that is not installed
+    """A checkout's own kernels come first: an editable install may point to another checkout."""
+    root = Path(__file__).parents[3]
+    if (root / "pyproject.toml").is_file() and (root / "kernels" / "tile.cuh").is_file():
+        return root / "kernels"
+    return resources.files("gpucube._kernels")
 
 
 @cache
