@@ -102,7 +102,8 @@ __global__ void __launch_bounds__(WARPS * WARP, 1)
     for (int first_band = 0; first_band < end; first_band += WARP) {
       stage(tile, first, count, first_band, square);
       const int depth = min(WARP, end - first_band);
-#pragma unroll 4
+      // Four bands of doubles at once would spill registers on sm_120.
+#pragma unroll(sizeof(Real) == 8 ? 2 : 4)
       for (int b = 0; b < depth; ++b) {
         add_multiple<PANEL / 4>(sums, square[lane][b] - mean[first_band + b], panel + (first_band + b) * PANEL);
       }
