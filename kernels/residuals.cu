@@ -6,14 +6,15 @@
 
 constexpr int WARPS = 4, GROUP = 8;
 
-// Lane i puts a group of pixel i's scaled amounts in row i: zeros if it is absent, or past the last spectrum.
+// Lane i puts a group of pixel i's scaled amounts in quads[..][i]: zeros if it is absent, or past the last spectrum.
+// Neighbouring lanes store neighbouring quads, which avoids bank conflicts.
 template <typename Real>
 __device__ __forceinline__ void share_amounts(const Real* own, const Real* scales, int first, int n_spectra,
-                                              bool present, Quad<Real> (&rows)[WARP][GROUP / 4]) {
+                                              bool present, Quad<Real> (&quads)[GROUP / 4][WARP]) {
   __syncwarp();
 #pragma unroll
   for (int k = 0; k < GROUP; ++k) {
-    rows[lane_index()][k / 4].at[k % 4] = present && first + k < n_spectra ? own[first + k] * scales[first + k] : Real(0);
+    quads[k / 4][lane_index()].at[k % 4] = present && first + k < n_spectra ? own[first + k] * scales[first + k] : Real(0);
   }
   __syncwarp();
 }
@@ -26,8 +27,8 @@ __global__ void __launch_bounds__(WARPS * WARP, 1)
                   double* __restrict__ partials) {
   using Real = RealOf<Stored>;
   const Tile<Stored> tile TILE;
-  __shared__ Quad<Real> shared[WARPS][WARP][GROUP / 4];
-  auto& rows = shared[threadIdx.x / WARP];
+  __shared__ Quad<Real> shared[WARPS][GROUP / 4][WARP];
+  auto& quads = shared[threadIdx.x / WARP];
   const int lane = lane_index(), width = n_bands + n_spectra, n_across = (width + WARP - 1) / WARP;
   const long long chunk = warp_index() / n_across, end = min(n_pixels, (chunk + 1) * CHUNK);
   if (chunk * CHUNK >= n_pixels) return;
@@ -50,7 +51,7 @@ __global__ void __launch_bounds__(WARPS * WARP, 1)
       for (int i = 0; i < WARP; ++i) left[i] = amounts[(first + min(i, count - 1)) * n_spectra + amount] * scales[amount];
     }
     for (int k = 0; spectra && k < n_spectra; k += GROUP) {
-      share_amounts(own, scales, k, n_spectra, present, rows);
+      share_amounts(own, scales, k, n_spectra, present, quads);
       Real spectrum[GROUP];
 #pragma unroll
       for (int j = 0; j < GROUP; ++j) {
@@ -59,15 +60,16 @@ __global__ void __launch_bounds__(WARPS * WARP, 1)
 #pragma unroll
       for (int i = 0; i < WARP; ++i) {
 #pragma unroll
-        for (int j = 0; j < GROUP; ++j) left[i] -= rows[i][j / 4].at[j % 4] * spectrum[j];
+        for (int j = 0; j < GROUP; ++j) left[i] -= quads[j / 4][i].at[j % 4] * spectrum[j];
       }
     }
-    share_amounts(own, scales, first_row, n_spectra, present, rows);
+    share_amounts(own, scales, first_row, n_spectra, present, quads);
     Real sums[GROUP + 1] = {};
 #pragma unroll
     for (int i = 0; i < WARP; ++i) {
       const Real value = all_present >> i & 1 ? left[i] : Real(0);
-      add_multiple<GROUP / 4>(sums, value, rows[i][0].at);
+#pragma unroll
+      for (int q = 0; q < GROUP / 4; ++q) add_multiple<1>(sums + 4 * q, value, quads[q][i].at);
       sums[GROUP] += value * value;
     }
 #pragma unroll

@@ -27,10 +27,17 @@ template <int COUNT, typename Real>
 __device__ __forceinline__ void write_rows(const Real* results, bool wanted, Square<Real>& square, long long first,
                                            int count, int first_column, int width, Real* out) {
   const int lane = lane_index(), n_columns = min(COUNT, width - first_column);
+  // The rows lie end to end, with a gap after each one that ends on the last bank: no bank conflicts either way.
+  Real* packed = reinterpret_cast<Real*>(&square);
+  auto start = [&](int row) { return row * n_columns + row * (n_columns & -n_columns) / WARP; };
+  __syncwarp();
 #pragma unroll
-  for (int k = 0; k < COUNT; ++k) square[lane][k] = wanted && isfinite(results[k]) ? results[k] : Real(not_a_number());
+  for (int k = 0; k < COUNT; ++k) {
+    if (k < n_columns) packed[start(lane) + k] = wanted && isfinite(results[k]) ? results[k] : Real(not_a_number());
+  }
   __syncwarp();
   for (int i = lane; i < count * n_columns; i += WARP) {
-    out[(first + i / n_columns) * width + first_column + i % n_columns] = square[i / n_columns][i % n_columns];
+    const int row = i / n_columns, column = i % n_columns;
+    out[(first + row) * width + first_column + column] = packed[start(row) + column];
   }
 }
