@@ -34,6 +34,20 @@ def test_tree_order_splits_each_cell_along_an_axis(ops, dtype, n_points, n_axes)
             assert apart[1] if 2 * half >= n_points else apart.any()
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_tree_order_gives_each_cell_its_own_widest_axis(ops, dtype):
+    """A poor axis changes no result, and only slows the searches."""
+    points = np.random.default_rng(0).random((4, 64, 35))
+    widest = [3, 34, 1, 20]
+    for cell, axis in enumerate(widest):
+        points[cell, :, 0] += 1e4 * cell
+        points[cell, :, axis] *= 100
+    points = points.reshape(256, 35).astype(dtype)
+    halves = points[to_host(ops.tree_order(ops.xp.asarray(points)))].reshape(4, 2, 32, 35)
+    for (left, right), axis in zip(halves, widest, strict=True):
+        assert left[:, axis].max() <= right[:, axis].min()
+
+
 @pytest.mark.parametrize(("dtype", "n_points", "n_axes"), CLOUDS)
 def test_core_distances(ops, dtype, n_points, n_axes):
     points, queries, tree, _ = cloud(ops, dtype, n_points, n_axes)
