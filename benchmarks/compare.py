@@ -10,6 +10,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import ThreadpoolController
+
 from benchmarks.cases import CASES, Case
 from benchmarks.measure import Prepared
 
@@ -27,10 +29,14 @@ def compare(case: Case, rounds: int) -> dict[str, Any]:
             except Exception as error:  # not installed, or it cannot take this input
                 missing[name] = f"{type(error).__name__}: {error}"
         times: dict[str, list[float]] = {name: [] for name in calls}
+        pools = ThreadpoolController()
         for _ in range(rounds):
             for name, call in calls.items():
                 time.sleep(_SETTLE if len(calls) > 1 and case.backend == "numpy" else 0)
                 times[name].append(prepared.seconds(call))
+                if prepared.is_small and name != "gpucube":
+                    with pools.limit(limits=1):
+                        times[name][-1] = min(times[name][-1], prepared.seconds(call))
     factor = getattr(case.job, "peer_time_factor", 1)  # for peers that get a part of the pixels
     seconds = {
         name: statistics.median(values) * (1 if name == "gpucube" else factor)

@@ -14,6 +14,7 @@ from benchmarks.workloads import Source
 from gpucube.backends import to_host
 from gpucube.caching import cached
 
+_SMALL_VALUES = 5_000_000
 _LEAST_SECONDS = 0.04  # a quicker call is repeated, as a pipeline would
 
 
@@ -42,6 +43,11 @@ class Prepared:
             return {}
         peers = self.case.job.peers(self.case.backend)
         return {name: partial(self._run_peer, peer) for name, peer in peers.items()}
+
+    @property
+    def is_small(self) -> bool:
+        """Then a peer's several pools of threads may hold each other up."""
+        return self.case.backend == "numpy" and self._cube.size <= _SMALL_VALUES
 
     def _run_peer(self, peer: Any) -> Any:
         return peer(self._source.table(self.case.workload.nodata), self._peer_truth)

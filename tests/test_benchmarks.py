@@ -84,3 +84,11 @@ def test_the_benchmark_of_the_other_methods_runs(capsys):
     errors = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
     assert len(errors) == 6
     assert max(errors) < 0.01
+
+
+def test_the_sweep_runs(capsys, monkeypatch):
+    from benchmarks import sweep
+
+    monkeypatch.setattr(jobs.NNLS, "peers", lambda *_: {"pinv": lambda X, E: X @ np.linalg.pinv(E)})
+    sweep.main(["1,024 x 200, Fortran", "nnls", "--rounds", "1"])
+    assert float(capsys.readouterr().out.split("|")[-2].strip("* ")) > 0

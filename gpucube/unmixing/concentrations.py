@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucube.backends import to_host
+from gpucube.backends.host.least_squares import reduce_problem
 from gpucube.backends.host.small import qr
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, padded
 from gpucube.caching import cached
@@ -16,8 +17,9 @@ from gpucube.engine.steps import Mapping, Projection, Reduction
 from gpucube.engine.summation import commonest
 from gpucube.errors import InputError
 from gpucube.unmixing.constraints import Rules
+from gpucube.unmixing.nnls import Abundances
 from gpucube.unmixing.profiles import Factor
-from gpucube.unmixing.rows import Knowns, RowSolver
+from gpucube.unmixing.rows import ROWS_FOR_A_TABLE, Knowns, RowSolver
 
 _CANCELLATION = 16
 
@@ -44,6 +46,8 @@ class Member:
         on_host = replace(rules, pixel_function=rules.pixel_function and self._on_backend)
         self._factor = Factor(on_host, knowns, order.image, order.flat)
         self._latest: Sums | None = None
+        is_plain = (knowns.present & rules.non_negative & ~rules.closed).all()
+        self._is_plain = is_plain and not knowns.groups and not rules.pixel_function
 
     def _on_backend(self, rows: np.ndarray) -> np.ndarray:
         backend = self.pixels.backend
@@ -57,6 +61,11 @@ class Member:
 
     def solving(self, spectra: np.ndarray) -> Mapping:
         """The step that gives the concentrations under the constraints on single pixels."""
+        if self._is_plain:
+            is_many, real = self.pixels.count > ROWS_FOR_A_TABLE, self.pixels.real
+            _, weights, problem = reduce_problem(spectra / self.unit, 0, real, is_many)
+            reduction = Projection.of(self.decoding, widened(weights.T, self.good, 0.0).T)
+            return Abundances(reduction, problem, len(spectra))
         (reduction, model), function = self._reduced(spectra), self._rules.pixel_function
 
         def solver(model: np.ndarray) -> RowSolver:

@@ -135,7 +135,7 @@ def unmixing(
     )
     origin = widened(origin, good, 0.0)
     decoding = pixels.decoding(good, origin)
-    step = _Abundances(
+    step = Abundances(
         Projection.of(decoding, widened(weights.T, good, 0.0).T), problem, len(spectra)
     )
     if not with_residual:
@@ -144,7 +144,7 @@ def unmixing(
 
 
 @dataclass(frozen=True)
-class _Abundances(Mapping):
+class Abundances(Mapping):
     label = "Unmixing"
     reduction: Projection
     problem: LeastSquares

@@ -16,7 +16,7 @@ from gpucube.errors import InputError
 from gpucube.unmixing.constraints import Rules
 
 _CLOSURE_SLACK = 1e-6
-_ROWS_FOR_A_TABLE = 2048  # for fewer, building it takes longer than it saves
+ROWS_FOR_A_TABLE = 2048  # for fewer, building it takes longer than it saves
 
 
 class _Group(NamedTuple):
@@ -159,10 +159,10 @@ class RowSolver:
     ) -> "RowSolver":
         real = np.dtype(real)
         usual = _Pattern.of(
-            rules, model, knowns.present, rules.total, real, n_rows > _ROWS_FOR_A_TABLE
+            rules, model, knowns.present, rules.total, real, n_rows > ROWS_FOR_A_TABLE
         )
         patterns = (
-            _Pattern.of(rules, model, group.unknown, 1, real, len(group.rows) > _ROWS_FOR_A_TABLE)
+            _Pattern.of(rules, model, group.unknown, 1, real, len(group.rows) > ROWS_FOR_A_TABLE)
             for group in knowns.groups
         )
         offsets = ((group.bases @ model).astype(real) for group in knowns.groups)

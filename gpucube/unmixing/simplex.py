@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.optimize
 
+from gpucube.backends.host.least_squares import reduce_problem
+from gpucube.backends.numpy.backend import NumpyBackend
 from gpucube.backends.protocol import Array, Backend, Memory, Tile, padded
 from gpucube.engine.pixels import Pixels
 from gpucube.engine.steps import Reduction
@@ -126,24 +127,16 @@ def best_covering(largest: Corners, runs: Corners) -> Corners:
     _, firsts, times = np.unique(numbers, return_index=True, return_counts=True)
     pool = points.reshape(-1, points.shape[2])[firsts[np.argsort(-times, kind="stable")[:_POOL]]]
     distinct = np.sort(np.unique(np.sort(numbers), axis=0, return_index=True)[1])
-    best, least = 0, np.inf
-    for run in distinct:
-        if (missed := _missed(points[run], pool, least)) < least:
-            best, least = run, missed
+    best = min(distinct, key=lambda run: _missed(points[run], pool))
     return Corners(numbers[best], points[best])
 
 
-def _missed(corners: np.ndarray, pool: np.ndarray, enough: float) -> float:
-    """Sum the points' squared distances from a simplex, until the sum is `enough`."""
-    lifted = np.ones((len(pool), pool.shape[1] + 1, len(corners)))
-    lifted[:, :-1] = corners.T - pool[:, :, None]
-    target, total = np.eye(lifted.shape[1])[-1], 0.0
-    for matrix in lifted:  # for a distance d, the residual's square is d² / (1 + d²)
-        square = scipy.optimize.nnls(matrix, target, maxiter=100 * len(corners))[1] ** 2
-        total += square / (1 - square)
-        if total >= enough:
-            break
-    return total
+def _missed(corners: np.ndarray, pool: np.ndarray) -> float:
+    """Sum the points' squared distances from a simplex."""
+    origin, weights, problem = reduce_problem(corners, len(corners), pool.dtype, tabulate=False)
+    shares = np.empty((len(pool), len(corners)))
+    NumpyBackend.nnls((pool - origin) @ weights, problem, shares)
+    return float(np.sum((pool - shares @ corners) ** 2))
 
 
 def neighbourhood_means(points: Pixels, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:

@@ -190,6 +190,29 @@ def fields(value, place=""):
     return {place}
 
 
+def later_models():
+    made = gpucube.preprocessing
+    return support.more_methods() | {
+        "reflectance": made.Reflectance(np.full(12, 2.0), 0.1),
+        "crop": made.Crop((2, 9)),
+        "resample": made.Resample([6.5, 8.5]),
+        "despike": made.Despike(),
+        "baseline": made.Baseline(),
+        "savgol": made.SavitzkyGolay(3, 1),
+        "normalize": made.Normalize(),
+    }
+
+
+@pytest.mark.parametrize("name", later_models())
+def test_released_files_of_the_other_models_open_whole(name):
+    """They hold `later_models`, fitted to CUBE. If this fails, they need a migration."""
+    folder, model = RELEASED[0] / "more", later_models()[name]
+    loaded = gpucube.load(folder / f"{name}.npz")
+    assert fields(loaded) == fields(model.fit(CUBE, support.target_for(model, AMOUNTS)))
+    with np.load(folder / "results.npz") as results:
+        assert_same_result(result_of(loaded, VALUES[::4, ::4]), results[name])
+
+
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
 @pytest.mark.parametrize("name", SIX)
 def test_released_files_open_whole(folder, name, backend):

@@ -30,7 +30,7 @@ from gpucube.backends.numpy import (
 from gpucube.backends.numpy.simd import LANES
 from gpucube.backends.protocol import Edges, Marks, Tree
 
-_SMALLEST_TILE = 1 << 20  # below it, Python's share of the time grows
+_SMALLEST_TILE = 4 << 20  # below it, Python and the waking of threads take much of the time
 _LARGEST_TILE = 8 << 20  # above it, a transposed tile leaves the cache before it is used
 _TILES_TO_SHARE = 32
 

@@ -22,7 +22,7 @@ from gpucube.backends.numpy.simd import (
     where,
 )
 from gpucube.backends.numpy.transfer import aligned, read_only
-from gpucube.backends.protocol import Decoding, Tile
+from gpucube.backends.protocol import Decoding, Tile, padded
 
 _ALL_VALID = read_only(np.empty(0, bool))
 
@@ -31,7 +31,10 @@ def arguments(tile: Tile, decoding: Decoding, in_order: bool = True) -> tuple[An
     """Return `values, valid, coding`, as the compiled loops take them."""
     valid = _ALL_VALID if tile.valid is None else read_only(tile.valid)
     values, source = rows_and_source(tile.values, in_order=in_order)
-    return values, valid, (decoding.shift, decoding.gain, decoding.offset, decoding.nodata, source)
+    bands: Any = decoding.shift, decoding.gain, decoding.offset
+    if len(decoding.gain) % LANES:
+        bands = tuple(padded(array, array.dtype) for array in bands)
+    return values, valid, (*bands, decoding.nodata, source)
 
 
 def scratch(n_rows: int, n_bands: int, dtype: np.dtype) -> np.ndarray:
@@ -45,10 +48,11 @@ def is_valid(valid: Any, pixel: int) -> bool:
 
 
 @inlined
-def _load_bands(array: Any, row_start: int, band: int, n_bands: int) -> Any:
-    if band + LANES <= n_bands:
-        return load(array, row_start + band)
-    return load_first(array, row_start + band, n_bands - band)
+def _load_on(values: Any, at: int) -> Any:
+    """Lanes past a row's end take the next row's values, which a gain of 0 then drops."""
+    if at + LANES <= values.size:
+        return load(values, at)
+    return load_first(values, at, values.size - at)
 
 
 @inlined
@@ -61,10 +65,10 @@ def next_pixel(values: Any, pixel: int, coding: Any) -> Any:
 @inlined
 def shifted(values: Any, place: Any, band: int, coding: Any) -> Any:
     """Read a vector of bands less their shift, with NaN for the no-data value."""
-    (shift, gain, _, nodata, _), (start, ahead, step), n_bands = coding, place, values.shape[1]
+    (shift, gain, _, nodata, _), (start, ahead, step) = coding, place
     prefetch(values, ahead + band * step)
-    stored = convert(_load_bands(values, start, band, n_bands), shift)
-    difference = stored - _load_bands(shift, 0, band, n_bands)
+    stored = convert(_load_on(values, start + band), shift)
+    difference = stored - load(shift, band)
     return convert(where(stored == splat(nodata, shift), splat(np.nan, shift), difference), gain)
 
 
@@ -72,14 +76,13 @@ def shifted(values: Any, place: Any, band: int, coding: Any) -> Any:
 def in_use(vector: Any, band: int, coding: Any) -> Any:
     """Put 0 in bands that are left out, or lie past the last."""
     gain = coding[1]
-    return where(_load_bands(gain, 0, band, gain.size) == splat(0, gain), splat(0, gain), vector)
+    return where(load(gain, band) == splat(0, gain), splat(0, gain), vector)
 
 
 @inlined
 def scaled(difference: Any, band: int, coding: Any) -> Any:
     gain, offset = coding[1:3]
-    gains, offsets = _load_bands(gain, 0, band, gain.size), _load_bands(offset, 0, band, gain.size)
-    return in_use(fma(difference, gains, offsets), band, coding)
+    return in_use(fma(difference, load(gain, band), load(offset, band)), band, coding)
 
 
 @inlined
