@@ -69,6 +69,7 @@ class Counting:
 @pytest.mark.parametrize("method", ["pca", "nnls", "kmeans"])
 def test_each_chunk_is_decompressed_once(chunks, method, monkeypatch):
     monkeypatch.setattr(lazy, "SLAB_BYTES", 1 << 20)
+    monkeypatch.setattr("gpucube.backends.numpy.backend._SMALLEST_TILE", 1 << 20)  # within a slab
     table, endmembers, _ = support.mixture(256 * 300, 32, 3, 30)
     array = Counting(table.reshape(256, 300, 32), chunks)
     model = support.six_methods(endmembers)[method]
