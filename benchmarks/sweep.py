@@ -32,7 +32,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "no-data": {"nodata": True},
 }
 _FILES = ("bil", "plain.h5", "tiles.zarr", "by-pixel.tif", "plain.fits", "dask")
-_MOST_FOR_HDBSCAN = 1001  # pixels a side: beyond, its peer takes many minutes
+_MOST_FOR_HDBSCAN = 5_000_000  # values after the reduction: beyond, its peer takes many minutes
 
 
 def _shape(side: int, bands: int) -> tuple[str, Workload]:
@@ -56,7 +56,9 @@ def jobs(workload: Workload) -> dict[str, Any]:
         "hdbscan": HDBSCAN("auto" if workload.bands > 16 else None, 20, peer="fast_hdbscan"),
         "mcr": MCRALS(),
     }
-    return {k: v for k, v in found.items() if k != "hdbscan" or workload.side <= _MOST_FOR_HDBSCAN}
+    if workload.side**2 * min(workload.bands, 16) > _MOST_FOR_HDBSCAN:
+        del found["hdbscan"]
+    return found
 
 
 def cell(result: dict[str, Any]) -> str:

@@ -55,8 +55,8 @@ class NumpyBackend:
         self._pool.shutdown(cancel_futures=True)
 
     def tile_bytes(self, total: int, tables: int, factor: int) -> int:
-        worthwhile = max(total // _TILES_TO_SHARE, _SMALLEST_TILE, 6 * tables)
-        return max(min(worthwhile, _LARGEST_TILE) * factor, tables)
+        worthwhile = max(total // _TILES_TO_SHARE, 6 * tables)
+        return max(min(worthwhile, _LARGEST_TILE) * factor, _SMALLEST_TILE, tables)
 
     def spare_bytes(self) -> int:
         return host_memory.available_bytes() // 2
