@@ -223,6 +223,13 @@ class Cube:
         )
 
     @property
+    def pixel_cost(self) -> int:
+        """How many pixels of a run are read in the time that one takes alone."""
+        if self.computation:
+            return self.computation[1].pixel_cost
+        return self._data.pixel_cost if isinstance(self._data, LazyView) else 1
+
+    @property
     def slab_bytes(self) -> int:
         """The size of the slabs in which a chunked array is best read; 0 for other arrays."""
         return slab_bytes(self.order.arrange(self._data)) if isinstance(self._data, LazyView) else 0
@@ -319,8 +326,9 @@ class Cube:
         if self.nodata is not None:
             missing |= stored == self.nodata
         values[missing] = np.nan
-        values *= self.scale
-        values += self.offset
+        if np.count_nonzero(self.scale != 1) or np.count_nonzero(self.offset):
+            values *= self.scale
+            values += self.offset
         return values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -51,6 +51,8 @@ class PixelOrder:
         array = array.transpose(*self.axes, len(self.axes))
         if not hasattr(array, "strides"):
             return array
+        if array.flags.c_contiguous:
+            return array.reshape(math.prod(self.shape), array.shape[-1])
         steps = [(n, s) for n, s in zip(array.shape[:-1], array.strides, strict=False) if n > 1]
         if all(outer == n * inner for (_, outer), (n, inner) in pairwise(steps)):
             return array.reshape(math.prod(self.shape), array.shape[-1])

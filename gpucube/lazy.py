@@ -44,6 +44,12 @@ class LazyView:
             max(1, min(len(self.index[k]), sizes[k] // abs(self.index[k].step))) for k in self._axes
         )
 
+    @property
+    def pixel_cost(self) -> int:
+        """How many pixels of a slab are read in the time that one takes alone."""
+        asking = getattr(self.source, "asking_bytes", _READ_BYTES)
+        return math.prod(self.chunks[:-1]) + asking // (self.shape[-1] * self.dtype.itemsize)
+
     def chunk_starts(self) -> np.ndarray:
         """Along the first axis."""
         index, sizes = self.index[self._axes[0]], getattr(self.source, "chunks", None)
@@ -117,7 +123,7 @@ class Slabs:
         most = shelf.most_bytes // (self._line * pixel_bytes)
         wanted = min(most, SLAB_BYTES // (self._line * pixel_bytes))
         self._edges = np.array(list(_edges(view, wanted, most))) * self._line if most else None
-        self._pixel_cost = math.prod(view.chunks[:-1]) + _READ_BYTES // pixel_bytes
+        self._pixel_cost = view.pixel_cost
 
     def run(self, run: range) -> list[Any]:
         if (edges := self._edges) is None:

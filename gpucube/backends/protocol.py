@@ -6,9 +6,12 @@ dtype of `Decoding.gain`: float64 for float64 data, float32 for all other.
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from gpucube.caching import cached
 
 Array = Any
 
@@ -26,11 +29,17 @@ def padded(matrix: np.ndarray, dtype: Any) -> np.ndarray:
     return result
 
 
+def is_narrow(width: int) -> bool:
+    """On the CPU, such a table goes through the loops with a pixel in each lane."""
+    return width < PANEL
+
+
 def real_dtype(stored: np.dtype) -> np.dtype:
     """The dtype in which stored values are computed."""
     return np.dtype(np.float64 if stored == np.float64 else np.float32)
 
 
+@cache
 def shift_dtype(stored: np.dtype) -> np.dtype:
     """The dtype in which stored values are shifted: one that holds them exactly."""
     return np.result_type(stored, np.float32)
@@ -65,6 +74,15 @@ class Decoding:
     gain: Array  # (bands,) of real_dtype
     offset: Array  # (bands,) of real_dtype
     nodata: Any  # a scalar of shift_dtype; NaN if there is none
+
+    @cached
+    def in_panels(self) -> tuple[np.ndarray, ...]:
+        """On the host: the three arrays, padded."""
+        return tuple(padded(array, array.dtype) for array in (self.shift, self.gain, self.offset))
+
+    @cached
+    def only_scales(self) -> bool:
+        return not (np.count_nonzero(self.shift) or np.count_nonzero(self.offset))
 
 
 class Sums(NamedTuple):

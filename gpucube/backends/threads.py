@@ -28,7 +28,7 @@ def _blas() -> Any:
     import scipy.linalg  # noqa: F401  (the controller sees only the libraries loaded before it)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class _BlasGuard:
@@ -40,7 +40,7 @@ class _BlasGuard:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._limit: Any = None
+        self._before: list[tuple[Any, int]] = []
         if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that is held
             release = self._lock.release
             os.register_at_fork(
@@ -51,7 +51,9 @@ class _BlasGuard:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._limit = _blas().limit(limits=1)
+                self._before = [(library, library.get_num_threads()) for library in _blas()]
+                for library, _ in self._before:
+                    library.set_num_threads(1)
             self._users += 1
         try:
             yield
@@ -59,7 +61,8 @@ class _BlasGuard:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._limit.restore_original_limits()
+                    for library, count in self._before:
+                        library.set_num_threads(count)
 
 
 single_threaded_blas = _BlasGuard()

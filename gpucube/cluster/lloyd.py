@@ -19,6 +19,7 @@ from gpucube.backends.protocol import (
     Moves,
     Sketches,
     Tile,
+    is_narrow,
     padded,
 )
 from gpucube.cluster.space import Nearest, Space
@@ -52,7 +53,8 @@ class Lloyd:
         self._pixels, self._space, self._decoding = pixels, space, space.decoding(pixels)
         self.labels = pixels.per_pixel(np.int32)
         self._weights = None if weights is None else pixels.given(weights, pixels.real)
-        self._axes = _leading_axes(pixels, space) if pixels.backend.uses_sketches else None
+        is_sketched = pixels.backend.uses_sketches and not is_narrow(pixels.width)
+        self._axes = _leading_axes(pixels, space) if is_sketched else None
         self._sketchbook = None if self._axes is None else _Sketchbook.of(pixels, self._axes)
         self._variance: float | None = None
         self.n_valid = 0
@@ -225,7 +227,7 @@ class _Sketchbook:
 
     @classmethod
     def of(cls, pixels: Spectra, axes: np.ndarray) -> "_Sketchbook":
-        columns = padded(np.pad(axes.T, ((0, 0), (1, 0))), pixels.real)
+        columns = padded(np.concatenate([0 * axes[:1], axes]).T, pixels.real)
         return cls(pixels.notes(PANEL * pixels.real.itemsize), columns)
 
     def sketches(self, tile: Tile) -> Sketches | None:

@@ -133,8 +133,9 @@ class PCA(Transformer):
         n_components = self._count(scaled, most)
         values, axes = scaled.axes(n_components)
         unbiased = count / (count - 1)
-        self._moments, self._null = moments, values <= scaled.rounding(axes)
-        self._floor = float(scaled.rounding(axes).min()) or np.finfo(np.float32).tiny
+        rounding = scaled.rounding(axes)
+        self._moments, self._null = moments, values <= rounding
+        self._floor = float(rounding.min()) or np.finfo(np.float32).tiny
         self._record(pixels, good)
         self.n_samples_, self.n_excluded_ = count, moments.n_excluded
         self.n_components_ = self._n_features_out = n_components

@@ -1,6 +1,5 @@
 """Which bands a fit uses. A few pixels suggest the answer, and a count over all confirms it."""
 
-import math
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpucube.backends import to_host
+from gpucube.backends.host.framing import signs_in
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.pixels import Numbers
@@ -36,20 +36,21 @@ def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
     It reads on until enough of them hold more than zeros, or the cube ends.
     """
     if (key := ("probe", bands.tobytes())) not in pixels.shared:
-        if 4 * _FIRST_LOOK * math.prod(pixels.cube.chunk_shape) > pixels.count > _SECOND_LOOK:
-            pixels.expect_passes(
-                are_few=True
-            )  # a look at a few pixels decompresses much of the cube
+        if 4 * _FIRST_LOOK * pixels.cube.pixel_cost > pixels.count > _SECOND_LOOK:
+            pixels.expect_passes(are_few=True)  # a few pixels cost much of what all would
         found = zeros = np.empty((0, pixels.width))
         with closing(_looks(pixels, bands)) as looks:
             for numbers in looks:
-                spectra = np.where(bands, pixels.on_host(numbers), np.nan)
-                peaks = np.fmax.reduce(np.abs(spectra), axis=1)
-                found = np.concatenate([found, spectra[peaks > 0][:_FIRST_LOOK]])
-                zeros = np.concatenate([zeros, spectra[peaks == 0]])[:_FIRST_LOOK]
+                spectra = np.ascontiguousarray(pixels.on_host(numbers))
+                signs = signs_in(spectra, bands)
+                if not len(found) and _ENOUGH <= len(signs) <= _FIRST_LOOK and signs.min() > 0:
+                    found = spectra
+                    break
+                found = np.concatenate([found, spectra[signs > 0][:_FIRST_LOOK]])
+                zeros = np.concatenate([zeros, spectra[signs == 0]])[:_FIRST_LOOK]
                 if len(found) >= _ENOUGH:
                     break
-        pixels.shared[key] = np.concatenate([found, zeros])
+        pixels.shared[key] = np.concatenate([found, zeros]) if len(zeros) else found
     return pixels.shared[key]
 
 
@@ -134,6 +135,8 @@ def empty_bands(pixels: Spectra) -> np.ndarray:
 
 def judge_bands(cube: Cube, candidates: np.ndarray, absent: np.ndarray) -> np.ndarray:
     """Keep the bands that hold a value, given how many pixels lack one in each."""
+    if np.count_nonzero(candidates) and not np.count_nonzero(absent):
+        return candidates.copy()
     present = cube.n_pixels - absent
     good = candidates & (present > 0)
     if not candidates.any():

@@ -50,7 +50,7 @@ class Budget:
         """Size the tiles. Their size changes rounding, so it follows neither threads nor luck."""
         need = reading.plus(step)
         size = self._backend.tile_bytes(n_pixels * need.per_pixel, step.fixed, factor)
-        size = min(size, most or size)
+        size = min(size + need.per_pixel - 1, most or 2**62)  # in whole pixels
         n_workers = 2 * self._backend.n_workers  # one waits while one runs
         if self.limit is not None:
             self.require(step.fixed)

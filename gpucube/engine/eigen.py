@@ -4,6 +4,8 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import blas, lapack
 
+from gpucube.backends.host.small import eigh
+
 _LARGE, _FEW = 600, 30  # rows; and rows for each eigenvalue
 _TOLERANCE = 1e-13  # of the largest eigenvalue
 _STEPS_BETWEEN_LOOKS = 8
@@ -17,7 +19,7 @@ def leading(square: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     if 4 * count <= size:
         values, vectors = scipy.linalg.eigh(square, subset_by_index=(size - count, size - 1))
     else:
-        values, vectors = np.linalg.eigh(square)
+        values, vectors = eigh(square)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
 
 

@@ -67,6 +67,10 @@ class Joined(Cube):
         return (max(math.prod(member.chunk_shape) for member in self.members),)
 
     @property
+    def pixel_cost(self) -> int:
+        return max(member.pixel_cost for member in self.members)
+
+    @property
     def slab_bytes(self) -> int:
         return max(member.slab_bytes for member in self.members)
 

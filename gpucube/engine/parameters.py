@@ -101,7 +101,9 @@ def numbers(
 
 def random_state_of(seed: Any) -> np.random.RandomState:
     try:  # scikit-learn would take None to mean NumPy's global generator, and advance it
-        return np.random.RandomState() if seed is None else check_random_state(seed)
+        return (
+            np.random.RandomState(np.random.PCG64()) if seed is None else check_random_state(seed)
+        )
     except ValueError:
         raise InputError(
             f"random_state must be None, 0 to 2**32 - 1 or a RandomState, not {seed!r}."

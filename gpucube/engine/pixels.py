@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpucube.backends import to_host
+from gpucube.backends.host.framing import fill_decoding
 from gpucube.backends.protocol import (
     Array,
     Backend,
@@ -19,6 +20,7 @@ from gpucube.backends.protocol import (
     real_dtype,
     shift_dtype,
 )
+from gpucube.caching import cached
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget, Plan
 from gpucube.engine.passes import run_pass, with_room
@@ -180,14 +182,18 @@ class Pixels(ABC):
 
     def decoding(self, bands: np.ndarray, centre: Any = 0.0, unit: Any = 1.0) -> Decoding:
         """Make stored values read as `(value - centre) / unit` in the given bands."""
-        scale, offset, nodata = self.cube.scale, self.cube.offset, self.cube.nodata
-        centre, unit = np.where(bands, centre, 0.0), np.where(bands, unit, 1.0)
-        wide = shift_dtype(self.dtype)
-        shift = ((centre - offset) / np.where(scale, scale, 1.0)).astype(wide)
-        gain = np.where(bands, scale / unit, 0.0).astype(self.real)
-        rounding = ((shift * scale + offset - centre) / unit).astype(self.real)
+        cube, wide, wanted = self.cube, shift_dtype(self.dtype), np.empty((5, len(bands)))
+        shift, rest = np.empty(len(bands), wide), np.empty((2, len(bands)), self.real)
+        for row, values in enumerate((bands, centre, unit, cube.scale, cube.offset)):
+            wanted[row] = values
+        fill_decoding(wanted, shift, rest)
+        return Decoding(shift, rest[0], rest[1], self._nodata)
+
+    @cached
+    def _nodata(self) -> Any:
         with np.errstate(over="ignore"):
-            return Decoding(shift, gain, rounding, wide.type(np.nan if nodata is None else nodata))
+            nodata = self.cube.nodata
+            return shift_dtype(self.dtype).type(np.nan if nodata is None else nodata)
 
 
 def _last(numbers: Numbers) -> int:

@@ -8,6 +8,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
@@ -74,14 +75,19 @@ def rebuilt(value: T, kind: Any, change: Callable[[Any], Any]) -> T:
         return change(value)
     if type(value) is tuple:
         return cast(T, tuple(rebuilt(item, kind, change) for item in cast(Any, value)))
-    if not hasattr(type(value), "__dataclass_fields__"):
-        return value
-    changes = {
-        name: new
-        for name, field in vars(value).items()
-        if (new := rebuilt(field, kind, change)) is not field
-    }
+    changes = {}
+    for name in _fields(type(value)):  # type: ignore[arg-type]
+        field = getattr(value, name)
+        may_change = isinstance(field, kind) or type(field) is tuple or _fields(type(field))  # type: ignore[arg-type]
+        if may_change and (new := rebuilt(field, kind, change)) is not field:
+            changes[name] = new
     return dataclasses.replace(cast(Any, value), **changes) if changes else value
+
+
+@cache
+def _fields(kind: type) -> tuple[str, ...]:
+    is_made_of_parts = dataclasses.is_dataclass(kind)
+    return tuple(field.name for field in dataclasses.fields(kind)) if is_made_of_parts else ()
 
 
 def uploaded(value: T, backend: Backend) -> T:

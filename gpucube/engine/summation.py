@@ -1,10 +1,12 @@
 """Measures a cube's moments in one pass, accurately in spite of float32."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
+from gpucube.backends.host.framing import centre_products, frame
 from gpucube.backends.protocol import (
     CHUNK,
     Array,
@@ -21,11 +23,8 @@ from gpucube.engine.gather import table_for
 from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Reduction
-from gpucube.layout import runs
 
 _ROUNDING_GROWTH = 0.3  # n products summed in chunks of c are off by 0.3 eps c / sqrt(n)
-_ROWS_AT_ONCE = 256  # of a matrix of many bands, which would leave the cache
-_UNIT_RANGE = 2.0**-40  # a band that looks smaller than this may yet reach the others' size
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     counted, and join the sums in float64.
     """
     cube = pixels.cube
-    if cube.n_pixels < bands.sum():
+    if cube.n_pixels < np.count_nonzero(bands):
         return _from_rows(pixels, bands, choose)
     sample = probe(pixels, bands)
     stored_fill = commonest(pixels, sample)
@@ -78,7 +77,7 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     count, unit = cube.n_pixels - n_missing - n_filled, unit[good]
     drift, squares = sums[good] / max(count, 1), products.diagonal()[good]
     scatter = scatter_of(products, good, drift, count, unit)
-    growth = max(1, _ROUNDING_GROWTH * min(chunk, count) / np.sqrt(count or 1))
+    growth = max(1, _ROUNDING_GROWTH * min(chunk, count) / math.sqrt(count or 1))
     blur = np.finfo(pixels.real).eps * growth * squares * unit**2
     mean, eps = centre[good] + drift * unit, stored_eps(pixels)
     moments = Moments(good, count, n_missing, mean, eps, blur, scatter)
@@ -90,17 +89,13 @@ def scatter_of(
     products: np.ndarray, good: np.ndarray, mean: np.ndarray, count: int, unit: np.ndarray
 ) -> np.ndarray:
     """From the upper triangle of the sums of products in all bands, which it uses up."""
-    scatter = products if good.all() else products[np.ix_(good, good)]
+    scatter = np.ascontiguousarray(
+        products if len(mean) == len(good) else products[np.ix_(good, good)]
+    )
     if not np.isfinite(scatter.diagonal()).all():  # it bounds the rest
         raise overflow()
-    for run in runs(len(mean), _ROWS_AT_ONCE):
-        rows = slice(run.start, run.stop)
-        strip = scatter[rows, run.start :]
-        strip -= np.outer(mean[rows], mean[run.start :]) * count
-        strip *= np.outer(unit[rows], unit[run.start :])
-        scatter[run.stop :, rows] = strip[:, len(run) :].T
-        scatter[rows, rows] = np.triu(scatter[rows, rows]) + np.triu(scatter[rows, rows], 1).T
-    return np.ascontiguousarray(scatter)
+    centre_products(scatter, mean, count, unit)
+    return scatter
 
 
 def moments_by(library: Library, pixels: Spectra) -> Moments:
@@ -119,31 +114,18 @@ def moments_by(library: Library, pixels: Spectra) -> Moments:
 
 def commonest(pixels: Spectra, sample: np.ndarray) -> np.ndarray:
     """The stored values of a spectrum that repeats in the sample, or else zeros."""
-    cube, stored = pixels.cube, np.zeros(pixels.width)
-    for spectrum, times in Counter(row.tobytes() for row in sample).most_common(1):
-        if times > 1:
-            stored = (np.frombuffer(spectrum) - cube.offset) / np.where(cube.scale, cube.scale, 1)
-    stored = np.nan_to_num(stored if cube.tile_dtype.kind == "f" else np.rint(stored))
-    return stored.astype(shift_dtype(pixels.dtype))
+    cube, dtype = pixels.cube, shift_dtype(pixels.dtype)
+    spectra = np.ascontiguousarray(sample, float).view(f"V{8 * pixels.width}").ravel().tolist()
+    if len(set(spectra)) == len(spectra):
+        return np.zeros(pixels.width, dtype)
+    ((spectrum, _),) = Counter(spectra).most_common(1)
+    stored = (np.frombuffer(spectrum) - cube.offset) / np.where(cube.scale, cube.scale, 1)
+    return np.nan_to_num(stored if cube.tile_dtype.kind == "f" else np.rint(stored)).astype(dtype)
 
 
 def frame_of(pixels: Spectra, bands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sample, cube = probe(pixels, bands), pixels.cube
     return frame(sample, commonest(pixels, sample) * cube.scale + cube.offset)
-
-
-def frame(sample: np.ndarray, fill: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A centre that keeps float32 sums accurate, and powers of two that keep them in range."""
-    telling = (np.abs(sample) > 0).any(axis=1) & (np.abs(sample - fill) > 0).any(axis=1)
-    sample = sample[telling] if telling.any() else np.vstack([sample, fill])
-    counts = (~np.isnan(sample)).sum(axis=0)
-    ranks = (np.array([[0.5], [0.25], [0.75]]) * counts).astype(int)
-    median, low, high = np.nan_to_num(np.take_along_axis(np.sort(sample, axis=0), ranks, axis=0))
-    sizes = np.maximum(np.abs(low), np.abs(high))
-    largest = sizes.max() or np.nanmax(np.abs(sample)) or 1.0
-    sizes = np.where(sizes, np.maximum(sizes, largest * _UNIT_RANGE), largest)
-    # Off the integers, since their squares' last bits would all round the same way.
-    return median + (high - low) / (10 * np.pi), 2.0 ** np.round(np.log2(sizes))
 
 
 def _chunk(n_pixels: int, n_bands: int) -> int:
@@ -152,8 +134,8 @@ def _chunk(n_pixels: int, n_bands: int) -> int:
     The chunks' errors cancel as they add up, so a small cube needs shorter ones. With many bands
     they stay long enough to be worth the move.
     """
-    balanced = max(np.sqrt(n_pixels) / _ROUNDING_GROWTH, n_bands / 2, 32)
-    return min(CHUNK, 2 ** int(np.log2(balanced)))
+    balanced = max(math.sqrt(n_pixels) / _ROUNDING_GROWTH, n_bands / 2, 32)
+    return min(CHUNK, 2 ** int(math.log2(balanced)))
 
 
 def stored_eps(pixels: Spectra) -> float:

@@ -109,6 +109,7 @@ class _Bands:
         self._path, self._bands = path.absolute(), np.array(bands)
         self.shape, self.dtype = (len(bands), *file.shape), np.dtype(file.dtypes[0])
         self.chunks = (len(bands), *file.block_shapes[0])
+        self.asking_bytes = (1 << 19) + 8192 * len(bands)  # rasterio looks up each band anew
 
     def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
         rows, columns = (p if isinstance(p, slice) else slice(p, p + 1, 1) for p in key[1:])

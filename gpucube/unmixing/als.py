@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpucube.backends.host.small import eigh
 from gpucube.caching import cached
 from gpucube.engine.bands import no_valid_pixel, overflow, widened
 from gpucube.engine.gather import find_valid
@@ -49,7 +50,7 @@ class Iterate:
         """
         sizes = np.sqrt(self.sums.gram.diagonal())
         sizes = np.where(sizes, sizes, sizes.max() or 1)[:, None]
-        values, vectors = np.linalg.eigh(self.sums.gram / sizes / sizes.T)
+        values, vectors = eigh(self.sums.gram / sizes / sizes.T)
         roots = np.sqrt(np.maximum(values, 8 * self.eps))
         model = sizes * vectors * roots
         steps = (self.sums.products / sizes).T @ (vectors / roots)

@@ -19,7 +19,7 @@ from gpucube.errors import InputError
 from gpucube.unmixing.constraints import Rules
 from gpucube.unmixing.nnls import Abundances
 from gpucube.unmixing.profiles import Factor
-from gpucube.unmixing.rows import ROWS_FOR_A_TABLE, Knowns, RowSolver
+from gpucube.unmixing.rows import Knowns, RowSolver, is_plain
 
 _CANCELLATION = 16
 
@@ -46,8 +46,7 @@ class Member:
         on_host = replace(rules, pixel_function=rules.pixel_function and self._on_backend)
         self._factor = Factor(on_host, knowns, order.image, order.flat)
         self._latest: Sums | None = None
-        is_plain = (knowns.present & rules.non_negative & ~rules.closed).all()
-        self._is_plain = is_plain and not knowns.groups and not rules.pixel_function
+        self._is_plain = is_plain(rules, knowns) and not rules.pixel_function
 
     def _on_backend(self, rows: np.ndarray) -> np.ndarray:
         backend = self.pixels.backend
@@ -62,16 +61,13 @@ class Member:
     def solving(self, spectra: np.ndarray) -> Mapping:
         """The step that gives the concentrations under the constraints on single pixels."""
         if self._is_plain:
-            is_many, real = self.pixels.count > ROWS_FOR_A_TABLE, self.pixels.real
-            _, weights, problem = reduce_problem(spectra / self.unit, 0, real, is_many)
+            _, weights, problem = reduce_problem(spectra / self.unit, 0, self.pixels.real)
             reduction = Projection.of(self.decoding, widened(weights.T, self.good, 0.0).T)
             return Abundances(reduction, problem, len(spectra))
         (reduction, model), function = self._reduced(spectra), self._rules.pixel_function
 
         def solver(model: np.ndarray) -> RowSolver:
-            return RowSolver.of(
-                self._rules, self.knowns, model, self.pixels.real, self.pixels.count
-            )
+            return RowSolver.of(self._rules, self.knowns, model, self.pixels.real)
 
         restorer = solver(np.eye(len(spectra))) if function else None
         return _Solving(reduction, solver(model), function, restorer, len(spectra))
@@ -130,7 +126,7 @@ class Member:
             products.compress(self.good, axis=1),
             (gram + gram.T) / 2,
             float(squares[0]),
-            int(count[0]),
+            int(count),
         )
 
 
@@ -195,4 +191,4 @@ class _Summing(Reduction):
     def __call__(self, backend: Backend, tile: Tile) -> tuple[Array, ...]:
         amounts = self.amounts.new(backend, tile, self.scales.dtype)
         sums = backend.residual_sums(tile, self.decoding, amounts, self.scales, self.base)
-        return *sums, (amounts[:, 0] == amounts[:, 0]).sum().reshape(1)
+        return *sums, backend.xp.count_nonzero(amounts[:, 0] == amounts[:, 0])

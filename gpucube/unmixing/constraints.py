@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpucube.caching import cached
 from gpucube.engine.parameters import chosen_components, numbers
 from gpucube.engine.saving import storable
 from gpucube.errors import InputError
@@ -98,13 +99,15 @@ class Rules:
     def has_function(self) -> bool:
         return bool(self.function or self.pixel_function)
 
-    @property
+    @cached
     def runs_along(self) -> bool:
         """Whether a row of the factor depends on the others."""
         return bool(self.unimodal.any() or self.normalized.any() or self.function)
 
     def sizes(self, factor: np.ndarray) -> np.ndarray:
         """What to divide each column of a (rows, components) factor by."""
+        if not any(self.norms):
+            return np.ones(len(self.norms))
         columns = zip(self.norms, np.nan_to_num(factor).T, strict=True)
         return np.array([(norm and NORMS[norm](column)) or 1.0 for norm, column in columns])
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpucube.backends.host.least_squares import MAX_UNKNOWNS, reduce_problem
+from gpucube.backends.numpy.backend import NumpyBackend
 from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands, widened
@@ -141,6 +142,14 @@ def unmixing(
     if not with_residual:
         return step
     return WithResidual.of(step, decoding, np.where(good, spectra - origin, 0.0))
+
+
+def amounts_of(spectra: np.ndarray, points: np.ndarray, sum_to_one: bool = False) -> np.ndarray:
+    """The abundances of a small table on the host, in float64."""
+    n_summed, amounts = len(spectra) * sum_to_one, np.empty((len(points), len(spectra)))
+    origin, weights, problem = reduce_problem(spectra, n_summed, amounts.dtype, len(points))
+    NumpyBackend.nnls((points - origin) @ weights, problem, amounts)
+    return amounts
 
 
 @dataclass(frozen=True)

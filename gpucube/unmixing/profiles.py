@@ -10,7 +10,8 @@ from gpucube.backends.host.unimodal import sweep
 from gpucube.engine.parameters import numbers
 from gpucube.errors import InputError
 from gpucube.unmixing.constraints import Rules
-from gpucube.unmixing.rows import Knowns, RowSolver
+from gpucube.unmixing.nnls import amounts_of
+from gpucube.unmixing.rows import Knowns, RowSolver, is_plain
 
 _SWEEPS, _SETTLED = 50, 1e-6
 _CLOSURE_SWEEPS, _CLOSED, _STIFFENING, _STIFFEST = 3000, 1e-9, 1.05, 1e8
@@ -23,7 +24,7 @@ class Factor:
         self, rules: Rules, knowns: Knowns, dress: Callable[..., Any], undress: Callable[..., Any]
     ) -> None:
         self.rules, self.knowns, self._dress, self._undress = rules, knowns, dress, undress
-        self._host = backends.select("numpy", 1)
+        self._is_plain, self._has_peaks = is_plain(rules, knowns), rules.unimodal.any()
 
     def fitted(self, model: np.ndarray, points: np.ndarray, previous: Any = None) -> np.ndarray:
         """Minimise |points - factor @ model|, and do no worse than a `previous` factor would."""
@@ -54,9 +55,12 @@ class Factor:
         return self.nearest(np.where(np.isnan(factor), np.nan, changed))
 
     def _solved(self, model: np.ndarray, points: np.ndarray, previous: Any) -> np.ndarray:
-        solver = RowSolver.of(self.rules, self.knowns, model, np.float64, len(points))
-        factor = solver(self._host, np.ascontiguousarray(points, np.float64))
-        if self.rules.unimodal.any():
+        if self._is_plain:
+            factor = amounts_of(model, points)
+        else:
+            solver = RowSolver.of(self.rules, self.knowns, model, np.float64, len(points))
+            factor = solver(backends.select("numpy", 1), np.ascontiguousarray(points, np.float64))
+        if self._has_peaks:
             rows = np.flatnonzero(~np.isnan(factor[:, 0]))
             starts = [factor[rows]] if previous is None else [factor[rows], previous[rows]]
             factor[rows] = _unimodal(self.rules, self.knowns.at(rows), model, points[rows], starts)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpucube.backends.host.small import qr
 from gpucube.decomposition.rank import rank_from
 from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra
@@ -58,7 +59,7 @@ class _Search:
         variances, axes = moments.axes(p)
         self.noise = Noise.of(moments, variances)
         if p > 1 and variances[-1] < _FLAT * self.noise.edge:  # the abundances sum to a constant
-            spanned = np.linalg.qr(np.vstack([axes[:-1], moments.mean]).T)[0].T
+            spanned = qr(np.vstack([axes[:-1], moments.mean]).T)[0].T
             self.cone = Subspace.through_origin(moments, spanned)
             self.subspace = Subspace.of(moments, moments.mean, axes[:-1])
             next_power = variances[-1]

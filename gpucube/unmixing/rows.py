@@ -16,7 +16,6 @@ from gpucube.errors import InputError
 from gpucube.unmixing.constraints import Rules
 
 _CLOSURE_SLACK = 1e-6
-ROWS_FOR_A_TABLE = 2048  # for fewer, building it takes longer than it saves
 
 
 class _Group(NamedTuple):
@@ -65,6 +64,11 @@ class Knowns:
         return np.nan_to_num(self.values).any(axis=0)
 
 
+def is_plain(rules: Rules, knowns: Knowns) -> bool:
+    """Whether the rows are only to be non-negative, so that there is nothing to eliminate."""
+    return bool((knowns.present & rules.non_negative & ~rules.closed).all()) and not knowns.groups
+
+
 def _share_out(rules: Rules, unknown: np.ndarray, bases: np.ndarray) -> np.ndarray:
     """Give the unknowns what the known values leave of the total, and return the scales."""
     if not rules.closed.any():
@@ -104,13 +108,8 @@ class _Pattern:
 
     @classmethod
     def of(
-        cls, rules: Rules, model: np.ndarray, unknown: Any, total: float, real: Any, tabulate: bool
+        cls, rules: Rules, model: np.ndarray, unknown: Any, total: float, real: Any, n_rows: float
     ) -> "_Pattern":
-        if (unknown & rules.non_negative & ~rules.closed).all():  # there is nothing to eliminate
-            _, weights, problem = reduce_problem(model, 0, real, tabulate)
-            return cls(
-                Projection.plain(weights, real), problem, None, None, np.zeros(len(model), real)
-            )
         each, closed = np.eye(len(model)), rules.closed & unknown
         constant, moves = np.zeros(len(model)), each * np.where(closed, total, 1)
         if (closed & ~rules.non_negative).any():  # one of them takes up what the others leave
@@ -131,7 +130,7 @@ class _Pattern:
             if len(free):  # what the free ones span is not left to rounding
                 lengths = np.linalg.norm(spectra, axis=1), np.linalg.norm(whole, axis=1)
                 spectra[lengths[0] < 10 * np.finfo(real).eps * lengths[1]] = 0
-            moved, weights, problem = reduce_problem(spectra, int(closed.sum()), real, tabulate)
+            moved, weights, problem = reduce_problem(spectra, int(closed.sum()), real, n_rows)
             reduction = _times(weights, real, origin + moved)
         lifting = None if np.array_equal(lift, each) or not len(lift) else _times(lift, real)
         return cls(reduction, problem, lifting, linear, constant.astype(real))
@@ -155,14 +154,13 @@ class RowSolver:
 
     @classmethod
     def of(
-        cls, rules: Rules, knowns: Knowns, model: np.ndarray, real: Any, n_rows: int
+        cls, rules: Rules, knowns: Knowns, model: np.ndarray, real: Any, n_rows: float = np.inf
     ) -> "RowSolver":
+        """`n_rows` lets a few be solved sooner, and so changes their rounding."""
         real = np.dtype(real)
-        usual = _Pattern.of(
-            rules, model, knowns.present, rules.total, real, n_rows > ROWS_FOR_A_TABLE
-        )
+        usual = _Pattern.of(rules, model, knowns.present, rules.total, real, n_rows)
         patterns = (
-            _Pattern.of(rules, model, group.unknown, 1, real, len(group.rows) > ROWS_FOR_A_TABLE)
+            _Pattern.of(rules, model, group.unknown, 1, real, len(group.rows))
             for group in knowns.groups
         )
         offsets = ((group.bases @ model).astype(real) for group in knowns.groups)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpucube.backends.host.least_squares import reduce_problem
-from gpucube.backends.numpy.backend import NumpyBackend
+from gpucube.backends.host.small import pinv
 from gpucube.backends.protocol import Array, Backend, Memory, Tile, padded
 from gpucube.engine.pixels import Pixels
 from gpucube.engine.steps import Reduction
+from gpucube.unmixing.nnls import amounts_of
 
 _MOST_ROUNDS = 8
 _POOL = 48
@@ -67,7 +67,8 @@ def vertex_components(
         directions = random.standard_normal((n_runs, p, 1))
         directions -= spanned @ (spanned.transpose(0, 2, 1) @ directions)
         found.numbers[:, i], found.points[:, i] = geometry.farthest(points, directions[..., 0])
-        spanned = np.linalg.qr(geometry.place(found.points[:, : i + 1]).transpose(0, 2, 1))[0]
+        if i + 1 < p:
+            spanned = np.linalg.qr(geometry.place(found.points[:, : i + 1]).transpose(0, 2, 1))[0]
     return found
 
 
@@ -95,7 +96,7 @@ def largest_simplex(points: Pixels, geometry: Geometry, runs: Corners) -> Corner
         corners, Corners(runs.numbers.ravel(), runs.points.reshape(-1, points.width)), geometry
     )
     for _ in range(_MOST_ROUNDS):
-        barycentric = np.linalg.pinv(geometry.place(corners.points))
+        barycentric = pinv(geometry.place(corners.points))
         if not _swap_in(corners, geometry.farthest(points, barycentric.T), geometry):
             break
     return corners
@@ -105,7 +106,7 @@ def _swap_in(corners: Corners, pool: Corners, geometry: Geometry) -> bool:
     """A point's barycentric coordinate is the factor by which it would enlarge the simplex."""
     placed, swapped = geometry.place(pool.points), False
     for _ in range(4 * len(corners.numbers)):
-        growth = np.abs(placed @ np.linalg.pinv(geometry.place(corners.points)))
+        growth = np.abs(placed @ pinv(geometry.place(corners.points)))
         candidate, corner = np.unravel_index(growth.argmax(), growth.shape)
         if growth[candidate, corner] < _GROWTH:
             break
@@ -126,17 +127,17 @@ def best_covering(largest: Corners, runs: Corners) -> Corners:
     points = np.concatenate([largest.points[None], runs.points])
     _, firsts, times = np.unique(numbers, return_index=True, return_counts=True)
     pool = points.reshape(-1, points.shape[2])[firsts[np.argsort(-times, kind="stable")[:_POOL]]]
-    distinct = np.sort(np.unique(np.sort(numbers), axis=0, return_index=True)[1])
-    best = min(distinct, key=lambda run: _missed(points[run], pool))
+    distinct: dict[frozenset[int], int] = {}
+    for run, corners in enumerate(numbers.tolist()):
+        distinct.setdefault(frozenset(corners), run)
+    best = min(distinct.values(), key=lambda run: _missed(points[run], pool))
     return Corners(numbers[best], points[best])
 
 
 def _missed(corners: np.ndarray, pool: np.ndarray) -> float:
     """Sum the points' squared distances from a simplex."""
-    origin, weights, problem = reduce_problem(corners, len(corners), pool.dtype, tabulate=False)
-    shares = np.empty((len(pool), len(corners)))
-    NumpyBackend.nnls((pool - origin) @ weights, problem, shares)
-    return float(np.sum((pool - shares @ corners) ** 2))
+    gaps = pool - amounts_of(corners, pool, sum_to_one=True) @ corners
+    return float(np.vdot(gaps, gaps))
 
 
 def neighbourhood_means(points: Pixels, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from gpucube.backends.host.least_squares import reduce_problem
 from gpucube.backends.host.preparing import prepare
 from gpucube.backends.protocol import Decoding, Tile, padded, real_dtype, shift_dtype
 from gpucube.engine.steps import uploaded
+from gpucube.engine.tables import as_is
 from tests.emulator import settings
 from tests.support import assert_close
 
@@ -25,6 +26,8 @@ TILES = [
     ("u2", 45, 160),
     ("i4", 33, 33),
 ]
+# The CPU has other loops for fewer than 16 bands. Widths on both sides of a strip of each dtype.
+NARROW = [("f4", 1061, 4), ("f4", 64, 15), ("f8", 77, 5), ("u2", 130, 9), ("u1", 50, 3)]
 
 
 def make_tile(ops, dtype, n_pixels, n_bands):
@@ -97,6 +100,30 @@ def test_the_other_stored_dtypes(backend, dtype):
         check_projection(ops, (dtype, 40, 21), 3)
         if dtype in ("u1", "i8"):  # one of each width of shift, since each compiles for seconds
             check_assignment(ops, (dtype, 40, 21), 3, False)
+
+
+@pytest.mark.parametrize(
+    ("case", "width"), list(zip(NARROW, [3, 15, 1, 5, 9], strict=True)), ids=str
+)
+def test_narrow_tables(backend, case, width):
+    with backends.select(backend, 1) as ops:
+        check_moments(ops, case)
+        check_projection(ops, case, width)
+        test_residual_sums(ops, case, width)
+        check_assignment(ops, case, width + 2, normalise=False)
+        check_assignment(ops, case, width + 2, normalise=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_narrow_result_stays_within_its_rows(dtype):
+    rng = np.random.default_rng(0)
+    for n_pixels, n_bands, width in rng.integers(1, [70, 16, 17], (200, 3)):
+        values, weights = rng.random((n_pixels, n_bands)), rng.random((n_bands, width))
+        tile, out = Tile(values.astype(dtype), None, 0), np.full((n_pixels + 2, width), 7, dtype)
+        decoding = as_is(np, n_bands, np.dtype(dtype))
+        backends.select("numpy", 1).project(tile, decoding, padded(weights, dtype), out[1:-1])
+        assert_close(out[1:-1], values @ weights, tolerance(dtype))
+        assert (out[[0, -1]] == 7).all()
 
 
 @pytest.mark.parametrize(
@@ -299,7 +326,8 @@ def test_some_unknowns_sum_to_one(ops, n_summed, tabulate):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "n_bands", "width"), [("f4", 34, 8), ("f8", 6, 3), ("f4", 50, 19)]
+    ("dtype", "n_bands", "width"),
+    [("f4", 34, 8), ("f8", 6, 3), ("f4", 50, 19), ("f4", 37, 5), ("f8", 17, 6), ("f4", 21, 11)],
 )
 def test_values_that_are_only_scaled(ops, dtype, n_bands, width):
     rng, zeros = np.random.default_rng(0), np.zeros(n_bands, dtype)

@@ -1,9 +1,13 @@
 """The part of non-negative least squares that all pixels share."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
-from gpucube.backends.host.small import qr
-from gpucube.backends.protocol import LeastSquares, padded
+from gpucube.backends.host.jit import compiled
+from gpucube.backends.host.small import qr, svd
+from gpucube.backends.protocol import PANEL, LeastSquares, padded
 
 MAX_UNKNOWNS = 1024  # a power of two, which the CUDA solver uses as a mask
 
@@ -15,36 +19,61 @@ TABLE_ROUNDS = 64  # a point still unsolved then goes to the active-set solver
 UNSOLVED = -1.0  # marks such a point, in its first unknown
 NEGLIGIBLE = 1e-13  # relative size of a pivot or a gradient that is only rounding
 STEPS_PER_UNKNOWN = 10  # ends a cycle of the active-set solver among equally good supports
+_POINTS_FOR_A_TABLE = 64  # and one more for each support: fewer are solved sooner without
 
 
 def reduce_problem(
-    spectra: np.ndarray, n_summed: int, real: np.dtype, tabulate: bool = True
+    spectra: np.ndarray, n_summed: int, real: np.dtype, n_points: float = np.inf
 ) -> tuple[np.ndarray, np.ndarray, LeastSquares]:
     """Restate unmixing in an orthonormal basis of the spectra, which keeps its condition.
 
     Returns `origin`, `weights` and the problem to solve for `(pixel - origin) @ weights`.
     """
-    norms, summed = _norms(spectra), np.arange(len(spectra)) < n_summed
-    origin, moved, unit = np.zeros(spectra.shape[1]), spectra, 0.0
-    if n_summed:  # such mixtures move with the origin, and smaller values round less
-        origin = spectra[norms[summed].argmin()]
-        moved = spectra - summed[:, None] * origin
-        unit = _norms(moved[summed]).max()
-    unit = unit or norms.max() or 1.0
-    units = np.where(summed | (norms == 0), unit, norms)
-    basis, triangle = qr((moved / units[:, None]).T)
-    columns = np.ascontiguousarray(triangle.T)
-    table = _support_table(columns, summed) if tabulate and len(columns) <= TABLE_UNKNOWNS else None
+    scaled, origin, rescale = (
+        np.array(spectra, float, order="C"),
+        *map(np.zeros, spectra.shape[::-1]),
+    )
+    unit = _normalise(scaled, n_summed, origin, rescale)
+    basis, triangle = qr(scaled.T)
+    columns, count = np.ascontiguousarray(triangle.T), len(spectra)
+    is_worth_it = count <= TABLE_UNKNOWNS and n_points > _POINTS_FOR_A_TABLE + 2**count
+    table = _support_table(columns, n_summed, real) if is_worth_it else None
     gram = padded(columns @ triangle, np.float64)
-    table = None if table is None else padded(table, real)
-    return origin, basis / unit, LeastSquares(columns, gram, unit / units, n_summed, table)
+    return origin, basis / unit, LeastSquares(columns, gram, rescale, n_summed, table)
 
 
-def _norms(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+@compiled
+def _normalise(spectra: Any, n_summed: int, origin: Any, rescale: Any) -> float:
+    """In place: give the spectra unit length, and those that sum to one a unit that they share."""
+    (count, n_bands), nearest, longest, unit = spectra.shape, 0, 0.0, 0.0
+    for k in range(count):
+        rescale[k] = _norm(spectra[k])
+        nearest = k if k < n_summed and rescale[k] < rescale[nearest] else nearest
+        longest = max(longest, rescale[k])
+    for band in range(n_bands if n_summed else 0):
+        origin[band] = spectra[nearest, band]  # such mixtures move with it, and then round less
+        for k in range(n_summed):
+            spectra[k, band] -= origin[band]
+    for k in range(n_summed):
+        unit = max(unit, _norm(spectra[k]))
+    unit = unit or longest or 1.0
+    for k in range(count):
+        own = unit if k < n_summed or rescale[k] == 0 else rescale[k]
+        rescale[k] = unit / own
+        for band in range(n_bands):
+            spectra[k, band] /= own
+    return unit
 
 
-def _support_table(columns: np.ndarray, summed: np.ndarray) -> np.ndarray | None:
+@compiled
+def _norm(row: Any) -> float:
+    squares = 0.0
+    for value in row:
+        squares += value * value
+    return np.sqrt(squares)
+
+
+def _support_table(columns: np.ndarray, n_summed: int, real: np.dtype) -> np.ndarray | None:
     """Tabulate the solution on every support, or return None if that would be inaccurate.
 
     Bit j of `zeros` holds unknown j at 0. Entry j of `[1, point] @ table[zeros]` is then the value
@@ -52,35 +81,55 @@ def _support_table(columns: np.ndarray, summed: np.ndarray) -> np.ndarray | None
     is optimal if no entry is negative.
     """
     n_unknowns, n_dimensions = columns.shape
-    moves, start = np.eye(n_unknowns), np.zeros(n_unknowns)
-    if summed.any():
-        moves, start = np.linalg.svd(summed[None].astype(float))[2][1:], summed / summed.sum()
+    moves, start = _feasible(n_unknowns, n_summed)
     if not 0 < len(moves) <= n_dimensions:
         return None
-    left, strengths, right = np.linalg.svd(moves @ columns, full_matrices=False)
+    left, strengths, right = svd(moves @ columns)
     if strengths[-1] * TABLE_CONDITION <= strengths[0]:
         return None
     solve = moves.T @ (left / strengths) @ right  # (unknowns, dimensions)
-    constant = start - solve @ (start @ columns)
+    constant = start - solve @ (start @ columns) if n_summed else start
     # A tableau gives each unknown (or its multiplier) from the multipliers, 1 and the point.
-    tableaux = np.column_stack([solve @ solve.T, constant, solve])[None]
-    with np.errstate(all="ignore"):  # summing to one, some supports have no solution
+    tableaux = np.empty((2**n_unknowns, n_unknowns, n_unknowns + 1 + n_dimensions))
+    np.concatenate([solve @ solve.T, constant[:, None], solve], 1, tableaux[0])
+    table = np.zeros((len(tableaux), 1 + n_dimensions, PANEL), real)
+    _tabulate(tableaux, n_summed, table)
+    return table
+
+
+@cache
+def _feasible(n_unknowns: int, n_summed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The directions that keep the sum, and a point that has it."""
+    if not n_summed:
+        return np.eye(n_unknowns), np.zeros(n_unknowns)
+    summed = (np.arange(n_unknowns) < n_summed).astype(float)
+    return np.linalg.svd(summed[None])[2][1:], summed / n_summed
+
+
+@compiled
+def _tabulate(tableaux: Any, n_summed: int, table: Any) -> None:
+    n_unknowns, summed = tableaux.shape[1], (1 << n_summed) - 1
+    for unknown in range(n_unknowns):
+        for zeros in range(1 << unknown):
+            _pivot(tableaux[zeros], unknown, tableaux[zeros + (1 << unknown)])
+    for zeros in range(len(table)):
+        if summed and zeros & summed == summed:  # such a support has no solution
+            continue
         for unknown in range(n_unknowns):
-            tableaux = np.concatenate([tableaux, _pivot(tableaux, unknown)])
-        each = np.arange(n_unknowns)
-        held = (np.arange(len(tableaux))[:, None] >> each) & 1
-        table = tableaux[..., n_unknowns:] / np.where(held, tableaux[:, each, each], 1)[..., None]
-    if summed.any():
-        table[held[:, summed].all(axis=1)] = 0
-    return table.transpose(0, 2, 1)
+            row = tableaux[zeros, unknown]
+            factor = 1 / row[unknown] if zeros >> unknown & 1 else 1.0
+            for term in range(table.shape[1]):
+                table[zeros, term, unknown] = row[n_unknowns + term] * factor
 
 
-def _pivot(tableaux: np.ndarray, j: int) -> np.ndarray:
+@compiled
+def _pivot(tableau: Any, j: int, out: Any) -> None:
     """Exchange unknown j with its multiplier."""
-    pivots = tableaux[:, j, j, None]
-    row = -tableaux[:, j] / pivots
-    row[:, j] = 1 / pivots[:, 0]
-    result = tableaux + tableaux[:, :, j, None] * row[:, None]
-    result[:, :, j] = tableaux[:, :, j] / pivots
-    result[:, j] = row
-    return result
+    inverse = 1 / tableau[j, j]
+    for i in range(len(tableau)):
+        factor = tableau[i, j] * inverse
+        for k in range(tableau.shape[1]):
+            out[i, k] = (
+                -tableau[j, k] * inverse if i == j else tableau[i, k] - factor * tableau[j, k]
+            )
+        out[i, j] = inverse if i == j else factor

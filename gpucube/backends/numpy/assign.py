@@ -13,7 +13,9 @@ import numpy as np
 from gpucube.backends.host.centres import MISSING
 from gpucube.backends.numpy.decode import arguments, decoded, is_valid, scratch
 from gpucube.backends.numpy.lines import bring, fetch_now, located
+from gpucube.backends.numpy.narrow_assign import assign_groups, measure_groups
 from gpucube.backends.numpy.products import ROWS, rows_times_panel
+from gpucube.backends.numpy.shuffles import transpose
 from gpucube.backends.numpy.simd import (
     LANES,
     bits,
@@ -31,11 +33,10 @@ from gpucube.backends.numpy.simd import (
     store,
     store_rows,
     total,
-    transpose,
     where,
 )
 from gpucube.backends.numpy.transfer import read_only
-from gpucube.backends.protocol import Centres, Decoding, Memory, Moves, Sketches, Tile
+from gpucube.backends.protocol import Centres, Decoding, Memory, Moves, Sketches, Tile, is_narrow
 
 _GROUPS = 8  # screened before any pixel is decided, so that those pixels' values can be fetched
 _REMAINDER, _SQUARE = 0, LANES - 1  # rows of a group's sketch, with the coordinates between them
@@ -66,22 +67,27 @@ def assign(
 ) -> Moves:
     (n_clusters, pitch), real = centres.rows.shape, centres.rows.dtype
     n_bands, ready = tile.values.shape[1], sketches is not None and sketches.ready
-    none = np.empty((0, LANES), real)
-    work = _work(pitch, len(centres.floors), real)
+    nothing = np.empty(0, real)
     sums, tallies = np.zeros((n_clusters if with_sums else 0, pitch + 2)), np.zeros(3)
-    table = np.ascontiguousarray(centres.columns.T) if sketches is None else centres.sketch_table
-    _assign(
-        *arguments(tile, decoding, in_order=not ready or distances is not None),
-        (centres.rows, table, centres.floors, centres.margins, centres.tolerance),
-        centres.normalise,
-        (none, none, False) if sketches is None else sketches[:],
-        read_only(none.reshape(-1) if weights is None else weights),
-        work,
-        labels,
-        none.reshape(-1) if distances is None else distances,
-        sums,
-        tallies,
-    )
+    weights = read_only(nothing if weights is None else weights)
+    results = labels, nothing if distances is None else distances, sums, tallies
+    if is_narrow(n_bands):
+        job = arguments(tile, decoding), centres.columns, n_clusters, centres.normalise
+        assign_groups(*job, weights, *results)
+    else:
+        table = (
+            np.ascontiguousarray(centres.columns.T) if sketches is None else centres.sketch_table
+        )
+        none = nothing.reshape(0, LANES)
+        _assign(
+            *arguments(tile, decoding, in_order=not ready or distances is not None),
+            (centres.rows, table, centres.floors, centres.margins, centres.tolerance),
+            centres.normalise,
+            (none, none, False) if sketches is None else sketches[:],
+            weights,
+            _work(pitch, len(centres.floors), real),
+            *results,
+        )
     return Moves(sums[:, :n_bands], sums[:, pitch:], tallies)
 
 
@@ -106,6 +112,8 @@ def memory(n_clusters: int, n_bands: int) -> Memory:
 
 
 def distances(tile: Tile, decoding: Decoding, centres: Centres, out: np.ndarray) -> None:
+    if is_narrow(tile.values.shape[1]):
+        return measure_groups(arguments(tile, decoding), centres.columns, centres.normalise, out)
     block = scratch(1, tile.values.shape[1], out.dtype)
     _distances(*arguments(tile, decoding), centres.rows, centres.normalise, block, out)
 

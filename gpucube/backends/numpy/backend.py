@@ -1,5 +1,6 @@
 """The CPU backend's threads and budget, and its table of operations."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
@@ -29,10 +30,13 @@ from gpucube.backends.numpy import (
 )
 from gpucube.backends.numpy.simd import LANES
 from gpucube.backends.protocol import Edges, Marks, Tree
+from gpucube.caching import cached
 
-_SMALLEST_TILE = 4 << 20  # below it, Python and the waking of threads take much of the time
+_SMALLEST_TILE = 4 << 20  # of a large job: below it, Python takes much of the time
+_HANDOVER = 5 << 18  # bytes whose work takes as long as giving a tile to a thread
 _LARGEST_TILE = 8 << 20  # above it, a transposed tile leaves the cache before it is used
 _TILES_TO_SHARE = 32
+_MOST_EXCESS = 1.25  # of a tile over the best size
 
 
 class NumpyBackend:
@@ -46,17 +50,26 @@ class NumpyBackend:
     def __init__(self, n_threads: int) -> None:
         self.n_workers = n_threads
         self._thread_name = f"gpucube-{id(self)}"
-        self._pool = ThreadPoolExecutor(n_threads, self._thread_name)
+
+    @cached
+    def _pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.n_workers, self._thread_name)
 
     def __enter__(self) -> "NumpyBackend":
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        if "_pool" in vars(self):
+            self._pool.shutdown(cancel_futures=True)
 
     def tile_bytes(self, total: int, tables: int, factor: int) -> int:
-        worthwhile = max(total // _TILES_TO_SHARE, 6 * tables)
-        return max(min(worthwhile, _LARGEST_TILE) * factor, _SMALLEST_TILE, tables)
+        worthwhile = min(max(total // _TILES_TO_SHARE * factor, 6 * tables), _LARGEST_TILE * factor)
+        smallest = min(_SMALLEST_TILE, math.isqrt(total * _HANDOVER * factor))
+        size = max(worthwhile, smallest, tables // 2, 1)
+        if total > size * _TILES_TO_SHARE // 2:
+            return size
+        # A few tiles keep the threads busy only if they are equal, and a power of two.
+        return -(-total // 2 ** math.ceil(math.log2(max(total / size / _MOST_EXCESS, 1))))
 
     def spare_bytes(self) -> int:
         return host_memory.available_bytes() // 2
@@ -64,11 +77,15 @@ class NumpyBackend:
     def run(
         self, job: Callable[[range], Any], runs: list[range], n_workers: int
     ) -> Generator[Any, None, None]:
-        if n_workers == 1 or self.n_workers == 1 or len(runs) == 1:
+        if n_workers == 1 or self.n_workers == 1 or len(runs) <= 1:
             yield from map(job, runs)
             return
         under_way: deque[Future[Any]] = deque()
         try:
+            if len(runs) <= min(n_workers, self.n_workers):  # this thread is awake already
+                under_way.extend(self._pool.submit(job, run) for run in runs[1:])
+                yield job(runs[0])
+                runs = []
             for run in runs:
                 if len(under_way) == n_workers:
                     yield under_way.popleft().result()

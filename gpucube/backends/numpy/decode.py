@@ -22,7 +22,7 @@ from gpucube.backends.numpy.simd import (
     where,
 )
 from gpucube.backends.numpy.transfer import aligned, read_only
-from gpucube.backends.protocol import Decoding, Tile, padded
+from gpucube.backends.protocol import Decoding, Tile
 
 _ALL_VALID = read_only(np.empty(0, bool))
 
@@ -31,10 +31,7 @@ def arguments(tile: Tile, decoding: Decoding, in_order: bool = True) -> tuple[An
     """Return `values, valid, coding`, as the compiled loops take them."""
     valid = _ALL_VALID if tile.valid is None else read_only(tile.valid)
     values, source = rows_and_source(tile.values, in_order=in_order)
-    bands: Any = decoding.shift, decoding.gain, decoding.offset
-    if len(decoding.gain) % LANES:
-        bands = tuple(padded(array, array.dtype) for array in bands)
-    return values, valid, (*bands, decoding.nodata, source)
+    return values, valid, (*decoding.in_panels, decoding.nodata, source)
 
 
 def scratch(n_rows: int, n_bands: int, dtype: np.dtype) -> np.ndarray:
@@ -48,8 +45,8 @@ def is_valid(valid: Any, pixel: int) -> bool:
 
 
 @inlined
-def _load_on(values: Any, at: int) -> Any:
-    """Lanes past a row's end take the next row's values, which a gain of 0 then drops."""
+def load_on(values: Any, at: int) -> Any:
+    """Lanes past a row's end take the next row's values, which the caller must drop."""
     if at + LANES <= values.size:
         return load(values, at)
     return load_first(values, at, values.size - at)
@@ -67,7 +64,7 @@ def shifted(values: Any, place: Any, band: int, coding: Any) -> Any:
     """Read a vector of bands less their shift, with NaN for the no-data value."""
     (shift, gain, _, nodata, _), (start, ahead, step) = coding, place
     prefetch(values, ahead + band * step)
-    stored = convert(_load_on(values, start + band), shift)
+    stored = convert(load_on(values, start + band), shift)
     difference = stored - load(shift, band)
     return convert(where(stored == splat(nodata, shift), splat(np.nan, shift), difference), gain)
 

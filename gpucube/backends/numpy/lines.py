@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpucube.backends.numpy.shuffles import transpose
 from gpucube.backends.numpy.simd import (
     LANES,
     compiled,
@@ -17,7 +18,6 @@ from gpucube.backends.numpy.simd import (
     load,
     prefetch,
     store,
-    transpose,
 )
 from gpucube.backends.numpy.transfer import aligned, read_only
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpucube.backends.numpy import columns
 from gpucube.backends.numpy.decode import (
     arguments,
     in_use,
@@ -21,14 +22,16 @@ from gpucube.backends.numpy.simd import (
     bits,
     compiled,
     convert,
+    count_bits,
     fma,
     inlined,
     load,
     splat,
+    square_on_stack,
     store,
     where,
 )
-from gpucube.backends.protocol import Decoding, Memory, Sums, Tile
+from gpucube.backends.protocol import Decoding, Memory, Sums, Tile, is_narrow
 
 _SHORT_CHUNK = 256  # two such panels stay in the first-level cache
 _CACHED_BANDS = 512  # with more, the float64 sums leave the cache, and longer chunks pay
@@ -44,6 +47,8 @@ def moments(tile: Tile, decoding: Decoding, fill: np.ndarray, chunk: int) -> Sum
 
 
 def memory(n_bands: int, real: np.dtype) -> Memory:
+    if is_narrow(n_bands):
+        return Memory(0, 16 * LANES * n_bands**2)
     return Memory((n_bands + LANES) * real.itemsize, 16 * (n_bands + LANES) ** 2)
 
 
@@ -51,12 +56,18 @@ def _sums(
     tile: Tile, decoding: Decoding, fill: np.ndarray, chunk: int, with_products: bool
 ) -> Sums:
     (n_pixels, n_bands), real = tile.values.shape, decoding.gain.dtype
+    counts = np.zeros(n_bands + 2, np.int64)
+    if is_narrow(n_bands):
+        partials, sums = scratch(n_bands, n_bands * LANES, real), np.zeros((n_bands, LANES))
+        products, fill = np.zeros((n_bands, n_bands)), (fill - decoding.shift).astype(real)
+        _add_groups(*arguments(tile, decoding), fill, chunk, partials, counts, sums, products)
+        return Sums(counts, sums.sum(axis=1), products)
     present, shifted_fill = scratch(2, n_bands, real)
     shifted_fill[:n_bands] = fill - decoding.shift
     pitch = len(present)
     # The spare row keeps the panels' starts out of each other's cache sets.
     block = scratch(pitch // LANES, (min(n_pixels, chunk) + 1) * LANES, real)
-    counts, sums = np.zeros(n_bands + 2, np.int64), np.zeros(pitch)
+    sums = np.zeros(pitch)
     products = scratch(pitch if with_products else 0, pitch, np.dtype(np.float64))
     _add_chunks(*arguments(tile, decoding), shifted_fill, block, present, counts, sums, products)
     return Sums(counts, sums[:n_bands], products[:n_bands, :n_bands])
@@ -114,3 +125,41 @@ def _add_chunks(
         for band in range(n_bands):
             counts[band] += size - int(present[band])
             present[band] = 0
+
+
+@compiled
+def _add_groups(
+    values: Any,
+    valid: Any,
+    coding: Any,
+    fill: Any,
+    chunk: int,
+    partials: Any,
+    counts: Any,
+    sums: Any,
+    products: Any,
+) -> None:
+    """The same for a narrow table."""
+    (n_pixels, n_bands), gain = values.shape, coding[1]
+    stored, group = square_on_stack(values), square_on_stack(gain)
+    for start in range(0, n_pixels, chunk):
+        for first in range(start, min(start + chunk, n_pixels), LANES):
+            inside = columns.turn(values, first, stored)
+            whole = filled = usable = inside & columns.valid_lanes(valid, first)
+            for band in range(n_bands):
+                difference = columns.shifted_column(stored, band, coding)
+                present = usable & columns.finite_lanes(difference, gain)
+                counts[band] += count_bits(inside ^ present)
+                if gain[band]:
+                    whole &= present
+                    filled &= bits(difference == splat(fill[band], gain))
+                store(group, band * LANES, columns.scaled_column(difference, band, coding))
+            counts[n_bands] += count_bits(inside ^ whole)
+            counts[n_bands + 1] += count_bits(whole & filled)
+            columns.keep_only(group, n_bands, whole & ~filled)
+            for band in range(n_bands):
+                column = load(group, band * LANES)
+                store(sums, band * LANES, load(sums, band * LANES) + convert(column, sums))
+                columns.add_products(column, group, range(band, n_bands), partials, band, 0)
+        for band in range(n_bands):
+            columns.flush(partials, band, range(band, n_bands), products)

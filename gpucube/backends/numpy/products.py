@@ -19,13 +19,13 @@ from gpucube.backends.numpy.simd import (
     address_of,
     broadcast,
     fetch,
+    inlined,
     multiply_add,
     repeat_pair,
     vector_address,
 )
 
 ROWS = 8  # of `rows_times_panel`
-COLUMNS = 4  # of `add_columns`
 
 
 def _rows_in_registers(context: Any, itemsize: int) -> int:
@@ -49,13 +49,14 @@ def _multiply(
     depth: Any,
     left: Any,
     right: Any,
-    in_pairs: bool = False,
+    last_pair: Any = None,
     ahead: Any = None,
 ) -> Iterator[Any]:
     """Emit `left @ right`, and yield its rows, a few from each loop over the depth.
 
     `left` is (address, step between rows, step along the depth); `right` is (address, step).
-    `in_pairs` takes two neighbouring values of `left` at each step, for the even and odd lanes.
+    With a `last_pair`, each step takes two neighbouring values of `left`, for the even and odd
+    lanes, but from no later offset than that.
     `ahead` is (address, step) too: for each step along the depth, one more is fetched from there.
     """
     (factors, row_step, depth_step), (panel, panel_step), vector = left, right, Vector(dtype)
@@ -72,10 +73,14 @@ def _multiply(
                 done = builder.add(done, builder.mul(depth, intp_t(int(rows[0]))))
                 steps = builder.udiv(done, intp_t(n_rows))
                 fetch(builder, builder.gep(ahead[0], [builder.mul(steps, ahead[1])]))
+            along = builder.mul(loop.index, depth_step)
+            if last_pair is not None:
+                along = builder.select(builder.icmp_signed("<", along, last_pair), along, last_pair)
             for start, slot in zip(starts, sums, strict=True):
-                at = builder.gep(start, [builder.mul(loop.index, depth_step)])
+                at = builder.gep(start, [along])
+                is_single = last_pair is None
                 factor = (
-                    repeat_pair(builder, at) if in_pairs else broadcast(builder, builder.load(at))
+                    broadcast(builder, builder.load(at)) if is_single else repeat_pair(builder, at)
                 )
                 terms = factor, across, builder.load(slot)
                 builder.store(multiply_add(builder, vector, *terms), slot)
@@ -124,8 +129,9 @@ def _rows_times(in_pairs: bool) -> Any:
             )
             depth, pitch = cgutils.unpack_tuple(builder, b.shape)
             left = a.data, builder.extract_value(a.shape, 1), intp_t(1 + in_pairs)
-            right = builder.gep(b.data, [args[2]]), pitch
-            operands = depth, left, right, in_pairs, (builder.gep(a.data, [args[3]]), args[4])
+            right = b.data if in_pairs else builder.gep(b.data, [args[2]]), pitch
+            last_pair = builder.sub(args[2], intp_t(2)) if in_pairs else None
+            operands = depth, left, right, last_pair, (builder.gep(a.data, [args[3]]), args[4])
             rows = _multiply(context, builder, block.dtype, ROWS, *operands)
             sums = [add_pairs(builder, row) if in_pairs else row for row in rows]
             return context.make_tuple(builder, result, sums)
@@ -138,44 +144,67 @@ def _rows_times(in_pairs: bool) -> Any:
 # The vectors of `block[:ROWS] @ weights[:, column : column + 16]`. At each step along the depth, it
 # fetches one `step` more from `ahead` in the block.
 rows_times_panel = _rows_times(in_pairs=False)
-# The same in half the steps, for up to 8 columns of weights that are `paired`.
+# The same in half the steps, for up to 8 columns of weights that are `paired`. It takes the
+# number of bands in the place of a column.
 rows_times_pairs = _rows_times(in_pairs=True)
 
 
 def paired(weights: np.ndarray) -> np.ndarray:
-    """Interleave each two rows of the first 8 columns."""
-    pairs = np.zeros((-(-len(weights) // 2), LANES), weights.dtype)
-    pairs[:, ::2], pairs[: len(weights) // 2, 1::2] = weights[::2, :8], weights[1::2, :8]
+    """Interleave each two rows of the first 8 columns. An odd one out is the second of its pair."""
+    pairs, even = np.zeros((-(-len(weights) // 2), LANES), weights.dtype), len(weights) // 2
+    pairs[:even, ::2], pairs[:even, 1::2] = weights[: 2 * even : 2, :8], weights[1::2, :8]
+    pairs[even:, 1::2] = weights[-1, :8]
     return pairs
 
 
-@intrinsic
-def add_columns(
-    typing: Any,
-    left: Any,
-    column: Any,
-    right: Any,
-    start: Any,
-    depth: Any,
-    ahead: Any,
-    step: Any,
-    out: Any,
-    at: Any,
-) -> Any:
-    """Add `left[:depth, column : column + 4].T @ B` to the float64 `out`, from `at`.
+def _adding(count: int) -> Any:
+    def definition(
+        typing: Any,
+        left: Any,
+        column: Any,
+        right: Any,
+        start: Any,
+        depth: Any,
+        ahead: Any,
+        step: Any,
+        out: Any,
+        at: Any,
+    ) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            def place(index: int, offset: Any) -> tuple[Any, Any]:
+                table = context.make_array(signature.args[index])(context, builder, args[index])
+                return builder.gep(table.data, [offset]), builder.extract_value(table.shape, 1)
 
-    B is the (depth, 16) panel of `right` from `start`. It fetches `depth` steps from `ahead`.
+            (first, pitch), wanted = place(0, args[1]), (place(2, args[5])[0], args[6])
+            operands = args[4], (first, intp_t(1), pitch), place(2, args[3]), None, wanted
+            rows = _multiply(context, builder, left.dtype, count, *operands)
+            _add_rows(context, builder, rows, out, args[7], args[8], place(7, args[8])[1])
+
+        index = types.intp
+        return types.void(left, index, right, index, index, index, index, out, index), generate
+
+    return intrinsic(definition)
+
+
+_add_four, _add_five, _add_six = map(_adding, (4, 5, 6))
+
+
+@inlined
+def add_columns(left: Any, count: int, panel: Any, out: Any, start: int) -> None:
+    """Add `left[:depth, :count].T @ B` to the float64 `out`, from column `start`.
+
+    `panel` is (table, start, depth, ahead, step): B is 16 columns of it, and `depth` steps are
+    fetched from `ahead`. Up to three more rows of `out` get sums that mean nothing.
     """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def place(index: int, offset: Any) -> tuple[Any, Any]:
-            table = context.make_array(signature.args[index])(context, builder, args[index])
-            return builder.gep(table.data, [offset]), builder.extract_value(table.shape, 1)
-
-        (first, pitch), wanted = place(0, args[1]), (place(2, args[5])[0], args[6])
-        operands = args[4], (first, intp_t(1), pitch), place(2, args[3]), False, wanted
-        rows = _multiply(context, builder, left.dtype, COLUMNS, *operands)
-        _add_rows(context, builder, rows, out, args[7], args[8], place(7, args[8])[1])
-
-    index = types.intp
-    return types.void(left, index, right, index, index, index, index, out, index), generate
+    column = 0
+    while column < count:
+        at, rest = column * out.shape[1] + start, count - column
+        if rest in (5, 9, 10):
+            _add_five(left, column, *panel, out, at)
+            column += 5
+        elif rest in (6, 11, 12):
+            _add_six(left, column, *panel, out, at)
+            column += 6
+        else:
+            _add_four(left, column, *panel, out, at)
+            column += 4

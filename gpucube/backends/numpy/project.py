@@ -3,11 +3,12 @@
 A pixel's result never depends on its neighbours, to the bit.
 """
 
-from dataclasses import replace
+import math
 from typing import Any
 
 import numpy as np
 
+from gpucube.backends.numpy import columns
 from gpucube.backends.numpy.decode import (
     arguments,
     decoded,
@@ -30,30 +31,35 @@ from gpucube.backends.numpy.simd import (
     fma,
     load,
     splat,
+    square_on_stack,
     store,
     store_row,
     total,
+    unpack,
+    where,
 )
 from gpucube.backends.numpy.transfer import read_only
-from gpucube.backends.protocol import Decoding, Tile
+from gpucube.backends.protocol import Decoding, Tile, is_narrow
 
 
 def project(tile: Tile, decoding: Decoding, weights: np.ndarray, out: np.ndarray) -> None:
+    if is_narrow(len(weights)) and out.shape[1] <= LANES:
+        return _project_groups(*arguments(tile, decoding), weights, out)
     block = scratch(ROWS, len(weights), weights.dtype)
-    if is_direct := _only_scales(decoding, tile.values):
-        weights = weights * decoding.gain[:, None]
-        decoding = replace(decoding, gain=np.ones_like(decoding.gain))
-    weights = paired(weights) if out.shape[1] <= LANES // 2 else weights
     values, valid, coding = arguments(tile, decoding)
+    if is_direct := _needs_no_decoding(decoding, tile.values):
+        weights = weights * decoding.gain[:, None]
+        coding = coding[0], np.abs(np.sign(coding[1])), *coding[2:]
+    weights = paired(weights) if out.shape[1] <= LANES // 2 else weights
     sources = values if is_direct else read_only(block[:0]), read_only(block)
     _project(values, valid, coding, weights, block, *sources, out)
 
 
-def _only_scales(decoding: Decoding, values: np.ndarray) -> bool:
-    """Whether the weights can do the decoding. They read the bands in pairs."""
-    if values.dtype != decoding.gain.dtype or values.shape[1] % 2 or not np.isnan(decoding.nodata):
+def _needs_no_decoding(decoding: Decoding, values: np.ndarray) -> bool:
+    """Whether the weights can do it."""
+    if values.dtype != decoding.gain.dtype or not math.isnan(decoding.nodata):
         return False
-    return bool(decoding.gain.all() and not decoding.shift.any() and not decoding.offset.any())
+    return decoding.only_scales and np.count_nonzero(decoding.gain) == len(decoding.gain)
 
 
 def residual_norms(
@@ -90,13 +96,26 @@ def _project(
                     store(block, row * pitch + band, decoded(values, place, band, coding))
         for column in range(0, width, LANES):
             if in_pairs:
-                sums = rows_times_pairs(rows, weights, 0, ahead, step)
+                sums = rows_times_pairs(rows, weights, values.shape[1], ahead, step)
             else:
                 sums = rows_times_panel(rows, weights, column, ahead, step)
             for row in range(n_rows):
                 nothing = splat(0 if is_valid(valid, first + row) else np.nan, block)
                 result = fma(sums[row], nothing, sums[row])  # infinity becomes NaN too
                 store_row(out, first + row, column, result)
+
+
+@compiled
+def _project_groups(values: Any, valid: Any, coding: Any, weights: Any, out: Any) -> None:
+    stored, group, results = square_on_stack(values), square_on_stack(out), square_on_stack(out)
+    zero = splat(0, out)
+    for first in range(0, len(out), LANES):
+        columns.decode_group(values, first, coding, stored, group)
+        nothing = where(unpack(columns.valid_lanes(valid, first)), zero, splat(np.nan, out))
+        for column in range(out.shape[1]):
+            sums = columns.weighted_sum(group, len(weights), weights, column, zero)
+            store(results, column * LANES, fma(sums, nothing, sums))
+        columns.turn_back(results, first, out)
 
 
 @compiled

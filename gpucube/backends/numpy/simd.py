@@ -7,13 +7,13 @@ Offsets count elements from an array's first, and nothing checks bounds.
 
 import operator
 from collections.abc import Callable
-from itertools import product
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
+from numba.np.arrayobj import populate_array
 
 from gpucube.backends.host import jit
 
@@ -50,7 +50,7 @@ class _VectorModel(models.PrimitiveModel):
 _MASK = Vector(types.boolean)
 
 
-def _constant(values: Any) -> Any:
+def lane_numbers(values: Any) -> Any:
     values = list(values)
     return ir.Constant(ir.VectorType(_I32, len(values)), values)
 
@@ -58,18 +58,18 @@ def _constant(values: Any) -> Any:
 def broadcast(builder: Any, scalar: Any) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
     first = builder.insert_element(empty, scalar, _I32(0))
-    return builder.shuffle_vector(first, empty, _constant([0] * LANES))
+    return builder.shuffle_vector(first, empty, lane_numbers([0] * LANES))
 
 
 def repeat_pair(builder: Any, address: Any) -> Any:
     pair_type = ir.VectorType(address.type.pointee, 2)
     pair = builder.load(builder.bitcast(address, pair_type.as_pointer()), align=1)
-    return builder.shuffle_vector(pair, pair, _constant(lane % 2 for lane in range(LANES)))
+    return builder.shuffle_vector(pair, pair, lane_numbers(lane % 2 for lane in range(LANES)))
 
 
 def add_pairs(builder: Any, vector: Any) -> Any:
     """Put the sums of neighbouring lanes in the first half, and again in the second."""
-    halves = (_constant(2 * (lane % 8) + odd for lane in range(LANES)) for odd in (0, 1))
+    halves = (lane_numbers(2 * (lane % 8) + odd for lane in range(LANES)) for odd in (0, 1))
     return builder.fadd(*(builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
 
 
@@ -120,6 +120,21 @@ def load(typing: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def square_on_stack(typing: Any, like: Any) -> Any:
+    """Room for 16 vectors in the dtype of the array `like`, until the calling loop returns."""
+    flat = types.Array(like.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, size = context.make_array(flat)(context, builder), like.dtype.bitwidth // 8
+        data = cgutils.alloca_once(builder, context.get_data_type(like.dtype), LANES * LANES)
+        data.align, index = 64, cgutils.intp_t
+        populate_array(array, data, [index(LANES * LANES)], [index(size)], size, None)
+        return array._getvalue()
+
+    return flat(like), generate
+
+
+@intrinsic
 def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], vector_address(context, builder, array, *args[:2]), align=1)
@@ -141,7 +156,7 @@ def store_rows(typing: Any, array: Any, offset: Any, vectors: Any) -> Any:
 
 def _first_lanes(builder: Any, count: Any) -> Any:
     limit = broadcast(builder, builder.trunc(count, _I32))
-    return builder.icmp_signed("<", _constant(range(LANES)), limit)
+    return builder.icmp_signed("<", lane_numbers(range(LANES)), limit)
 
 
 @intrinsic
@@ -232,12 +247,17 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, a, a), generate
 
 
-@intrinsic
-def absolute(typing: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fabs.{_suffix(vector)}", args[0].type, list(args))
+def _lane_by_lane(name: str) -> Any:
+    def definition(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _call(builder, f"llvm.{name}.{_suffix(vector)}", args[0].type, list(args))
 
-    return vector(vector), generate
+        return vector(vector), generate
+
+    return intrinsic(definition)
+
+
+absolute, square_root = _lane_by_lane("fabs"), _lane_by_lane("sqrt")
 
 
 @intrinsic
@@ -299,7 +319,7 @@ def moved_up(typing: Any, vector: Any) -> Any:
     """Move each value to the next lane, and put 0 in the first."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = _constant([LANES, *range(LANES - 1)])
+        lanes = lane_numbers([LANES, *range(LANES - 1)])
         return builder.shuffle_vector(args[0], context.get_constant_null(vector), lanes)
 
     return vector(vector), generate
@@ -310,7 +330,7 @@ def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             value = args[0]
             for distance in (8, 4, 2, 1):
-                partners = _constant(lane ^ distance for lane in range(LANES))
+                partners = lane_numbers(lane ^ distance for lane in range(LANES))
                 value = combine(builder, value, builder.shuffle_vector(value, value, partners))
             return builder.extract_element(value, _I32(0))
 
@@ -322,52 +342,6 @@ def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 smallest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-
-
-def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    """Transpose the squares that lie side by side in the rows, by perfect shuffles."""
-    size, width, half = len(rows), rows[0].type.count, len(rows) // 2
-    zips = [
-        _constant(i - i % size + h + i % size // 2 + width * (i % 2) for i in range(width))
-        for h in (0, half)
-    ]
-    for _ in range(size.bit_length() - 1):
-        rows = [
-            builder.shuffle_vector(*rows[i::half], order) for i in range(half) for order in zips
-        ]
-    return rows
-
-
-@intrinsic
-def transpose(
-    typing: Any, source: Any, start: Any, pitch: Any, target: Any, at: Any, target_pitch: Any
-) -> Any:
-    """Copy a 16 x 16 square, rows to columns.
-
-    Shuffles are cheap only inside 128 bits. So it goes by small squares of that width, two of them
-    side by side, which also fit in the registers.
-    """
-    size = 128 // source.dtype.bitwidth
-    height = min(2 * size, LANES)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def part(array_type: Any, square: Any, row: int, column: int, count: int) -> Any:
-            array, first, step = square
-            offset = builder.add(builder.mul(step, step.type(row)), step.type(column))
-            address = address_of(context, builder, array_type, array, builder.add(first, offset))
-            return builder.bitcast(address, ir.VectorType(address.type.pointee, count).as_pointer())
-
-        for top, left in product(range(0, LANES, height), range(0, LANES, size)):
-            places = (part(source, args[:3], top + i, left, size) for i in range(height))
-            rows = [builder.load(place, align=1) for place in places]
-            if height > size:
-                both = _constant(range(height))
-                rows = [builder.shuffle_vector(*rows[i::size], both) for i in range(size)]
-            for i, values in enumerate(_transposed(builder, rows)):
-                builder.store(values, part(target, args[3:], left + i, top, height), align=1)
-
-    index = types.intp
-    return types.void(source, index, index, target, index, index), generate
 
 
 def _define(operation: Any, emit: Callable[[Any, Any, Any], Any], result: Any = None) -> None:

@@ -1,10 +1,12 @@
 """Between arrays of any layout and contiguous tables of pixels."""
 
+from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
 
-from gpucube.backends.numpy.simd import LANES, compiled, transpose
+from gpucube.backends.numpy.shuffles import transpose
+from gpucube.backends.numpy.simd import LANES, compiled
 from gpucube.layout import is_table, split_like, table_shape
 
 
@@ -33,7 +35,7 @@ def aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
     """Make zeros that start on a cache line."""
     size = shape[0] * shape[1]
     memory = np.zeros(size + 64 // dtype.itemsize, dtype)
-    skip = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
+    skip = -addressof(c_char.from_buffer(memory.data)) % 64 // memory.itemsize
     return memory[skip : skip + size].reshape(shape)
 
 

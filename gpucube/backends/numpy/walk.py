@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucube.backends.numpy.decode import scratch
+from gpucube.backends.numpy.shuffles import transpose
 from gpucube.backends.numpy.simd import (
     LANES,
     bits,
@@ -24,7 +25,6 @@ from gpucube.backends.numpy.simd import (
     smallest,
     splat,
     store,
-    transpose,
     unpack,
     where,
 )

@@ -19,6 +19,7 @@ __all__ = [
     "asarray",
     "bincount",
     "concatenate",
+    "count_nonzero",
     "cuda",
     "empty",
     "exp",
@@ -61,6 +62,10 @@ def _minimum_at(a, indices, b):
 
 
 minimum.at = _minimum_at
+
+
+def count_nonzero(a):
+    return a.astype(bool).sum()
 
 
 def flatnonzero(a):
