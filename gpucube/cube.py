@@ -88,7 +88,7 @@ class Cube:
         *,
         wavelength_units: str | None = None,
         fwhm: ArrayLike | None = None,
-        band_names: Sequence[str] | None = None,
+        band_names: ArrayLike | None = None,
         scale: ArrayLike | None = None,
         offset: ArrayLike | None = None,
         georeference: Mapping[str, str] | None = None,

@@ -99,13 +99,13 @@ def _calibrate(y: Any, job: Job, pixels: Spectra) -> None:
         names = [f"target {k + 1}" for k in range(y.shape[-1])]
     with job.timed("amounts"):
         (amounts,) = deliver(fewer, model._amounts(fewer), Result(list(names), job.path(_AMOUNTS)))
+    job.left_out(model, int(np.isnan(amounts[..., 0]).sum()))
     draw = partial(figures.scores, amounts[..., : figures.MOST_PANELS])
     job.sections.append(Section("Amounts", f"As predicted.{figures.remarks(amounts)}", draw))
 
 
 def _record(job: Job, model: Any, score: float, name: str, form: str) -> None:
     choices.describe(job, model)
-    job.left_out(model)
     job.summary["training_score"] = finite(score)
     job.facts["Labelled pixels"] = f"{model.n_samples_:,}"
     job.facts[f"Training {name}"] = f"{form.format(score)}, on those same pixels: others fare worse"
@@ -117,6 +117,7 @@ def _map_classes(job: Job, model: Any, pixels: Spectra) -> None:
         (written,) = deliver(pixels, step, Result("class", job.path(_LABELS), entries))
     image = np.asarray(written.stored()).reshape(pixels.cube.shape[:-1])
     sizes = np.bincount(image.ravel(), minlength=len(legend.names) + 1)
+    job.left_out(model, int(sizes[0]))
     job.summary["classes"] = [
         {"name": name, "number": int(number), "pixels": int(sizes[number])}
         for name, number in zip(class_names(model.classes_), legend.numbers, strict=True)

@@ -5,6 +5,7 @@ import json
 import math
 import platform
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from gpucube.cli import report
 from gpucube.cli.options import SUFFIXES, Shared
 from gpucube.cli.steps import applied
 from gpucube.cube import Cube, identities
+from gpucube.engine.bands import probe
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import OutputExistsError
@@ -68,13 +70,14 @@ class Job:
             setattr(steps[0], NODATA, nodata)
         save(make_pipeline(*steps) if len(steps) > 1 else steps[0], self.folder / name)
 
-    def left_out(self, model: Any, **more: int) -> None:
-        """Record what the first stage left out."""
+    def left_out(self, model: Any, n_missing: int | None = None, **more: int) -> None:
+        """Record what the first stage left out. A fit to labels has counted only those pixels."""
+        n_missing = model.n_excluded_ if n_missing is None else n_missing
         bands = np.flatnonzero(~model.good_bands_).tolist()
         if "left_out" not in self.summary:
-            self.summary["left_out"] = {"bands": bands, "nodata_pixels": model.n_excluded_, **more}
+            self.summary["left_out"] = {"bands": bands, "nodata_pixels": n_missing, **more}
             self.facts["Bands left out"] = spans(bands)
-            self.facts["No-data pixels"] = f"{model.n_excluded_:,}"
+            self.facts["No-data pixels"] = f"{n_missing:,}"
 
     def suspect_fill(self, places: Iterable[Any], good_bands: np.ndarray, what: str) -> None:
         """Point out a pixel that holds one value in every band: likely a fill, not a material."""
@@ -83,10 +86,12 @@ class Job:
         for place in places:
             stored = np.asarray(cube[tuple(place)], np.float64)[good_bands]
             if len(stored) > 2 and (stored == stored[0]).all():
-                fill = self.summary["suspected_nodata"] = float(stored[0])
-                advice = f"if that means no data, run again with --nodata {fill:.9g}"
-                self.facts["Warning"] = f"{what} holds {fill:g} in every band: {advice}"
-                return
+                return self.warn_of_fill(float(stored[0]), what)
+
+    def warn_of_fill(self, fill: float, what: str) -> None:
+        self.summary["suspected_nodata"] = fill
+        advice = f"if that means no data, run again with --nodata {fill:.9g}"
+        self.facts["Warning"] = f"{what} holds {fill:g} in every band: {advice}"
 
     def write_spectra(self, name: str, spectra: np.ndarray, names: Sequence[str]) -> None:
         """Write a table of one row for each band."""
@@ -155,6 +160,7 @@ def _work(job: Job, stages: Sequence[Stage]) -> None:
         _describe_steps(job)
         for stage in stages:
             stage.run(job, pixels)
+        _suspect_border(job, pixels)
     with job.timed("report"):
         page = report.page(settings["cube"], job.facts, job.sections)
         (job.folder / "report.html").write_text(page, "utf-8")
@@ -170,6 +176,19 @@ def _work(job: Job, stages: Sequence[Stage]) -> None:
         "timings_seconds": job.seconds,
     }
     (job.folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+
+def _suspect_border(job: Job, pixels: Spectra) -> None:
+    """A fill that is common enough to turn up twice in the first look."""
+    if job.steps or "Warning" in job.facts:
+        return
+    sample, cube = probe(pixels, job.cube.good_bands), job.cube
+    used = ~np.isnan(sample).all(axis=0)
+    stored = ((sample - cube.offset) / np.where(cube.scale, cube.scale, 1))[:, used]
+    flat = Counter(row[0] for row in stored.tolist() if len(row) > 2 and len(set(row)) == 1)
+    for fill, times in flat.most_common(1):
+        if times > 1:
+            job.warn_of_fill(fill, "part of the cube")
 
 
 def _describe_steps(job: Job) -> None:

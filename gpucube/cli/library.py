@@ -69,7 +69,9 @@ def _unmix(library: Library, matched: list[Endmembers], job: Job, pixels: Spectr
     job.write_spectra(_SPECTRA, found.spectra, found.names)
     is_resampled = library.table.wavelengths is not None and job.cube.wavelengths is not None
     axes = f"{span_of(library.table)}, onto the cube's {span_of(job.cube)}"
-    job.facts["Library"] = axes if is_resampled else "paired with the cube's bands by their order"
+    job.facts["Library"] = (
+        axes if is_resampled else "paired with the cube's bands by name, or else in order"
+    )
     if job.settings["preprocessing"].get("absorbance"):
         job.facts["Library"] += "; taken to be absorbance already"
     _record(job, found, model, sample_of(pixels, model.good_bands_))

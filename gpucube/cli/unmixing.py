@@ -54,8 +54,9 @@ def _record(job: Job, pca: PCA, vca: VCA, rank: int) -> None:
         "explained_variance_ratio": shares.tolist(),
     }
     source = "as asked" if job.settings["endmembers"] else "estimated"
+    source += " without the dark or spiked pixels" * bool(source == "estimated" and vca.n_screened_)
     if rank != vca.n_endmembers_:
-        source += f"; all pixels together suggest {rank}"
+        source += f"; the scree plot, of all pixels, suggests {rank}"
     job.facts |= {
         "Endmembers": f"{vca.n_endmembers_} ({source})",
         "Components": f"{len(shares)}, with {shares.sum():.2%} of the variance",
@@ -63,7 +64,7 @@ def _record(job: Job, pca: PCA, vca: VCA, rank: int) -> None:
     }
     job.left_out(vca, dead_or_spiked_pixels=vca.n_screened_)
     if vca.n_screened_:
-        job.facts["Dead or spiked"] = f"{vca.n_screened_:,} pixels, kept from being endmembers"
+        job.facts["Dark or spiked"] = f"{vca.n_screened_:,} pixels, kept from being endmembers"
     job.suspect_fill(corners, vca.good_bands_, "an endmember's pixel")
 
 

@@ -1,5 +1,7 @@
 """Whether a cube has the same bands as another, or as a model."""
 
+from collections import Counter
+
 import numpy as np
 
 from gpucube.cube import Cube
@@ -29,4 +31,20 @@ def columns_problem(cube: Cube, names: np.ndarray | None) -> str | None:
         return None
     for band in np.flatnonzero(own != names)[:1]:
         return f"{str(own[band])!r} in the place of {str(names[band])!r}"
+    return None
+
+
+def places_of(names: np.ndarray | None) -> dict[str, int]:
+    """Each band's place by its name, whatever the case. Names that repeat say nothing."""
+    keys = [] if names is None else [name.strip().casefold() for name in names.tolist()]
+    counts = Counter(keys)
+    return {key: place for place, key in enumerate(keys) if key and counts[key] == 1}
+
+
+def order_problem(cube: Cube, names: np.ndarray | None) -> str | None:
+    """Name a band that both have, but in different places. Other names are free to differ."""
+    own = {} if names is None else places_of(cube.band_names)
+    for name, place in places_of(names).items():
+        if own.get(name, place) != place:
+            return f"{name!r} as band {own[name]} rather than {place}"
     return None

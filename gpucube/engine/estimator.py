@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.cube import Cube
 from gpucube.engine import saving
-from gpucube.engine.agreement import axis_problem, columns_problem
+from gpucube.engine.agreement import axis_problem, columns_problem, order_problem
 from gpucube.engine.multiset import open_all
 from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
 from gpucube.engine.results import Result, check_destinations, deliver, entries_of
@@ -78,9 +78,12 @@ class Estimator(BaseEstimator):
         self.good_bands_ = good_bands.copy()
         self.wavelengths_ = cube.wavelengths
         self.wavelength_units_ = cube.wavelength_units
-        self.__dict__.pop("_columns", None)
+        for name in ("_columns", "_band_names"):
+            self.__dict__.pop(name, None)
         if cube.kind.columns is not None:
             self._columns = cube.kind.columns
+        elif cube.wavelengths is None and cube.band_names is not None:
+            self._band_names = cube.band_names
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -120,6 +123,11 @@ class Estimator(BaseEstimator):
             raise InputError(
                 f"This cube has other wavelengths than the model, with {problem}: resample it, or "
                 "if they are the same bands, pass Cube(cube, wavelengths=model.wavelengths_)."
+            )
+        if problem := order_problem(cube, getattr(self, "_band_names", None)):
+            raise InputError(
+                f"This cube has its bands in another order than the model, with {problem}: "
+                "reorder them, as in cube[..., [2, 1, 0, 3]], or correct their names."
             )
 
     def _check_bands(self, cube: Cube, used: np.ndarray) -> None:

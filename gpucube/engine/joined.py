@@ -30,6 +30,7 @@ class Joined(Cube):
             lead.wavelengths,
             good_bands=np.all([member.good_bands for member in members], axis=0),
             wavelength_units=lead.wavelength_units,
+            band_names=lead.band_names,
             **(meaning if self.is_alike else {}),
         )
         self.kind = max(members, key=lambda member: member.device_array is not None).kind

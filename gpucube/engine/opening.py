@@ -10,7 +10,7 @@ from gpucube import backends, io
 from gpucube.backends.protocol import Backend
 from gpucube.backends.threads import single_threaded_blas, thread_count
 from gpucube.cube import Cube
-from gpucube.engine.agreement import axis_problem, columns_problem
+from gpucube.engine.agreement import axis_problem, columns_problem, order_problem
 from gpucube.engine.bands import empty_bands
 from gpucube.engine.budget import Budget, parse_size
 from gpucube.engine.deferred import computed
@@ -81,6 +81,11 @@ def matching(cubes: list[Cube]) -> list[Cube]:
             raise InputError(
                 f"Cube {place} of the list has other wavelengths than those before it, with "
                 f"{problem}: resample them to one axis."
+            )
+        if problem := order_problem(cube, lead.band_names if lead.wavelengths is None else None):
+            raise InputError(
+                f"Cube {place} of the list has its bands in another order than those before it, "
+                f"with {problem}: reorder them, or correct their names."
             )
     return cubes
 

@@ -30,6 +30,7 @@ DATA_SUFFIXES = (
 _DTYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 _AXES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}  # of (lines, samples, bands)
 SPATIAL_SHAPE = "gpucube spatial shape"  # for tables and volumes, which ENVI has no words for
+BOTTOM_UP = "gpucube bottom up"  # 1 where pictures have the first row at the bottom
 
 
 def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
@@ -61,6 +62,7 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
         band_names=names if names and len(names) == n_bands else None,
         georeference={key: text for key in georeference.KEYS if (text := header.text(key))},
         labels=labels if labels and (len(labels),) == array.shape[:-1] else None,
+        bottom_up=header.text(BOTTOM_UP) == "1",
         paths=[header.path.absolute()],
         **_scaling(header, n_bands),
     )

@@ -56,6 +56,7 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
             georeference=georeference.entries_of(transform, file.crs.to_wkt() if file.crs else None)
             if is_placed
             else None,
+            bottom_up=file.tags().get(_tag(envi.BOTTOM_UP)) == "1",
             paths=[path.absolute()],
             **_about_bands(file, bands),
         )

@@ -143,6 +143,7 @@ def create(
     """Yield a memory map with the source's spatial shape and the bands of some ENVI entries."""
     shape = (*source.shape[:-1], len(bands["band names"]))
     bands = {"data ignore value": np.nan if dtype.kind == "f" else MISSING, **bands}
+    bands |= {envi.BOTTOM_UP: 1} if source.bottom_up else {}
     writer = _CONVERTED.get(path.suffix.lower())
     check_writable(path, source)
     with drafted(files_of(path), source.paths, overwrite) as drafts, ExitStack() as stack:

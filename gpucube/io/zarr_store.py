@@ -9,6 +9,7 @@ import numpy as np
 
 from gpucube.cube import Cube
 from gpucube.io import container, geotiff
+from gpucube.io.envi import BOTTOM_UP
 from gpucube.io.guards import library, quiet, reading
 from gpucube.layout import runs
 from gpucube.metadata import georeference
@@ -42,7 +43,9 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
         members = [(path.stem, root)] if hasattr(root, "shape") else root.members(None)
         found = [_variable(path, *member) for member in members if hasattr(member[1], "shape")]
         found.sort(key=lambda member: member.name)
-        return container.cube_of(path, container.chosen(path, found, variable), found, band_axis)
+        chosen = container.chosen(path, found, variable)
+        cube = container.cube_of(path, chosen, found, band_axis)
+        return Cube(cube, bottom_up=chosen.attrs.get(BOTTOM_UP) == 1)
 
 
 def _variable(path: Path, name: str, array: Any) -> Variable:

@@ -88,3 +88,19 @@ def centres(transform: np.ndarray, shape: tuple[int, ...]) -> dict[str, np.ndarr
     (a, b, x), (d, e, y) = transform
     rows, columns = (np.arange(size) + 0.5 for size in shape)
     return None if b or d else {"y": y + e * rows, "x": x + a * columns}
+
+
+def pixels_apart(
+    one: Mapping[str, str] | None, other: Mapping[str, str] | None, shape: tuple[int, ...]
+) -> float:
+    """How far two images of one shape lie apart, at the worst corner; 0 unless both are mapped."""
+    transforms = [transform_of(entries) for entries in (one, other) if _is_mapped(entries or {})]
+    if len(transforms) < 2 or transforms[0] is None or transforms[1] is None or len(shape) < 2:
+        return 0.0
+    corners = np.array([[0, shape[-1], 0, shape[-1]], [0, 0, shape[-2], shape[-2]], [1, 1, 1, 1]])
+    gaps = (transforms[1] - transforms[0]) @ corners
+    return float(np.abs(np.linalg.pinv(transforms[0][:, :2]) @ gaps).max())
+
+
+def _is_mapped(entries: Mapping[str, str]) -> bool:
+    return WKT in entries or not entries.get("map info", "Arbitrary").startswith("Arbitrary")

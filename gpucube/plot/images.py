@@ -22,6 +22,8 @@ _MOST_SIDE = 1000  # pixels that are drawn along a side
 _MOST_PANELS, _MOST_NAMED, _MOST_CLASSES = 64, 32, 1 << 16
 _WIDTH = 9  # inches
 _TITLE_WIDTH = 20
+_OVERFLOWS = ("neither", "min", "max", "both")
+_COLOUR_NAMES = ("red", "green", "blue")
 
 
 def maps(
@@ -42,7 +44,8 @@ def maps(
         pixels a side, each dot shows the largest value that it covers.
     names : one for each map, optional
     cmap, vmin, vmax : optional
-        As in `imshow`; a limit may be one for each map. By default a few outliers saturate.
+        As in `imshow`; a limit may be one for each map. By default a few outliers saturate, and
+        the colour bar then ends in an arrow.
     ax : axes for each map, optional
     """
     cube = plane(as_cube(values, is_one_image=True))
@@ -66,7 +69,8 @@ def maps(
         shown = _show(panel, image[..., k], cube, cmap=colours, vmin=low, vmax=high)
         is_long = len(names[k]) > _TITLE_WIDTH
         panel.set_title(fill(names[k], _TITLE_WIDTH), fontsize="small" if is_long else "medium")
-        panel.figure.colorbar(shown, cax=panel.inset_axes((1.03, 0, 0.05, 1)))
+        extend = _OVERFLOWS[int((image[..., k] < low).any() + 2 * (image[..., k] > high).any())]
+        panel.figure.colorbar(shown, cax=panel.inset_axes((1.03, 0, 0.05, 1)), extend=extend)
     return axes
 
 
@@ -124,7 +128,9 @@ def classes(
         )
     image = image.astype(int)
     count = max(image.max() + 1, len(names or ()))
-    colours = palette(count) if colours is None else to_rgba_array(colours)[:, :3]
+    unused = int(cube.nodata == 0 < count)  # a command's file counts from 1
+    usual = np.vstack([np.zeros((unused, 3)), palette(count - unused)])
+    colours = usual if colours is None else to_rgba_array(colours)[:, :3]
     if len(colours) < count or 0 < len(names or ()) < count:
         raise InputError(f"names and colours must have an entry for each of the {count} labels.")
     colours, ax = np.vstack([colours, np.zeros(3), NOISE_COLOUR]), axes_for(ax, (6.5, 5))
@@ -150,8 +156,8 @@ def composite(
     ----------
     cube : Cube, path or (rows, columns, bands) array
     bands, wavelengths : three of either, optional
-        Bands count from 0; a wavelength takes the nearest good band. By default three that are
-        spread over the spectrum or, of a few maps, the first three.
+        Bands count from 0; a wavelength takes the nearest good band. By default those named red,
+        green and blue; or three that are spread over the spectrum; or of a few, the first three.
     clip : float, default 2
         The percentage of each band's pixels that saturate at either end.
     """
@@ -182,6 +188,9 @@ def _three(cube: Cube, bands: Any, wavelengths: Any) -> np.ndarray:
         return chosen.astype(int) % cube.n_bands
     middle = np.isfinite(np.asarray(cube[len(cube) // 2])).any(axis=0)
     good, axis = cube.good_bands & (middle | ~middle.any()), cube.wavelengths
+    named = [] if cube.band_names is None else [name.casefold() for name in cube.band_names]
+    if wavelengths is None and set(_COLOUR_NAMES) <= set(named):
+        return np.array([named.index(name) for name in _COLOUR_NAMES])
     if wavelengths is None:
         return three_bands(good, axis)
     if axis is None:

@@ -19,8 +19,10 @@ from gpucube.engine.labels import GROUP, relabel, stretches
 from gpucube.errors import InputError
 from gpucube.interop.kinds import Kind
 from gpucube.interop.xarrays import masked
+from gpucube.metadata.georeference import pixels_apart
 
 _MOST_CLASSES = 4096
+_SAME_PLACE = 0.75  # pixels: some tools take a pixel's centre for its corner
 
 
 class Classes(NamedTuple):
@@ -118,11 +120,18 @@ def _image(y: Any, cube: Cube) -> np.ndarray:
         if len({table.shape[1:] for table in tables}) > 1:
             raise InputError("Each entry of y must have the same number of targets.")
         return np.concatenate(tables)
-    return _shaped(_array(y, cube.kind), cube.shape[:-1])
+    y = io.open(y) if isinstance(y, str | os.PathLike) else y
+    values = _shaped(_array(y, cube.kind), cube.shape[:-1])
+    own = y.georeference if isinstance(y, Cube) else None
+    if (gap := pixels_apart(cube.georeference, own, cube.shape[:-1])) > _SAME_PLACE:
+        raise InputError(
+            f"The labels lie up to {gap:.3g} pixels from the cube on the map: resample them to its "
+            "grid or, if they match it pixel for pixel, correct or remove their georeference."
+        )
+    return values
 
 
 def _array(y: Any, kind: Kind) -> np.ndarray:
-    y = io.open(y) if isinstance(y, str | os.PathLike) else y
     if isinstance(y, Cube):  # in float64, which holds every label
         values = np.where(np.isnan(np.asarray(y)), np.nan, y.physical(to_host(y.stored())))
         return values[..., 0] if y.n_bands == 1 else values

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpucube import io
 from gpucube.cube import Cube
+from gpucube.engine.agreement import order_problem, places_of
 from gpucube.engine.bands import choose_bands, probe, spread_pixels
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
@@ -140,6 +141,10 @@ class Library:
             return resampling(
                 own * unit_factor(self.table, cube, "library's", "cube's"), target, cube.fwhm
             )
+        each = resampling(*2 * [np.arange(float(self.table.n_bands))])
+        places, wanted = places_of(self.table.band_names), places_of(cube.band_names)
+        if len(wanted) == cube.n_bands and wanted.keys() <= places.keys():
+            return each[[places[name] for name in wanted]]
         if len(self.table) == cube.n_bands != self.table.n_bands:
             raise InputError(
                 f"The library has {cube.n_bands} spectra, as many as the cube has bands: if each "
@@ -151,7 +156,12 @@ class Library:
                 f"{'library' if own is None else 'cube'} has no wavelengths to resample by: "
                 "add them, or give both the same bands."
             )
-        return resampling(*2 * [np.arange(float(cube.n_bands))])
+        if problem := order_problem(cube, self.table.band_names):
+            raise InputError(
+                f"The cube has its bands in another order than the library, with {problem}: "
+                "give each band the same name in both."
+            )
+        return each
 
 
 def sample_of(pixels: Spectra, bands: np.ndarray) -> np.ndarray:

@@ -229,3 +229,10 @@ def test_device_input_gives_device_maps(cupy):
         with warnings.catch_warnings(action="error"):
             first, second = model.fit_transform([cubes[0], cupy.asarray(cubes[1])])
         assert_close(np.vstack([first, second.get()]), np.vstack(model.fit_transform(cubes)))
+
+
+def test_a_pixels_result_is_the_same_in_a_large_batch():
+    cube = scene(50, 20, 3).cube
+    for rules in (None, gpucube.Constraints(closure=True)):
+        model = gpucube.MCRALS(3, concentrations=rules, tol=0.1, random_state=0).fit(cube)
+        assert np.array_equal(model.transform(cube[:1]), model.transform(cube)[:1])
