@@ -24,6 +24,7 @@ scale: .venv-bench/ready
 	$(<D)/bin/python -m benchmarks.preprocessing
 	$(<D)/bin/python -m benchmarks.methods
 	$(<D)/bin/python -m benchmarks.sweep
+	$(<D)/bin/python -m benchmarks.commands
 	for part in files workers batch; do $(<D)/bin/python -m benchmarks.scale $$part || exit; done
 
 bench: .venv-bench/ready

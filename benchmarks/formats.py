@@ -12,6 +12,9 @@ import h5py
 import numpy as np
 import pandas
 import rasterio
+import scipy.io
+import spectral
+import xarray
 import zarr
 from astropy.io import fits
 from sklearn.decomposition import PCA
@@ -60,10 +63,25 @@ def _fits(path: Path, cube: np.ndarray) -> Reader:
     return lambda: fits.getdata(path, memmap=False).transpose(1, 2, 0)
 
 
+def _envi(path: Path, cube: np.ndarray) -> Reader:
+    spectral.envi.save_image(str(path), cube, interleave="bil")
+    return lambda: spectral.envi.open(str(path)).open_memmap()
+
+
+def _netcdf(path: Path, cube: np.ndarray) -> Reader:
+    xarray.DataArray(cube, dims=("y", "x", "band"), name="cube").to_netcdf(path)
+    return lambda: xarray.load_dataarray(path).to_numpy()
+
+
+def _matlab(path: Path, cube: np.ndarray) -> Reader:
+    scipy.io.savemat(path, {"cube": cube})
+    return lambda: scipy.io.loadmat(path)["cube"]
+
+
 def _text(path: Path, cube: np.ndarray, is_long: bool, blanks: bool = False) -> Reader:
-    cube, axis = cube[::_TEXT_STEP, ::_TEXT_STEP], np.linspace(400, 2500, cube.shape[-1]).round(2)
+    axis = np.linspace(400, 2500, cube.shape[-1]).round(2)
     y, x = np.indices(cube.shape[:2]).reshape(2, -1)
-    table = pandas.DataFrame(cube.reshape(len(x), -1) / 7, columns=axis).assign(x=x, y=y)
+    table = pandas.DataFrame(cube.reshape(len(x), -1).astype(float), columns=axis).assign(x=x, y=y)
     if blanks:
         table.iloc[::50, 3] = np.nan
     table = table.melt(["x", "y"], var_name="wavelength") if is_long else table
@@ -80,6 +98,9 @@ def _text(path: Path, cube: np.ndarray, is_long: bool, blanks: bool = False) -> 
 
 _TILES = {"tiled": True, "blockxsize": 256, "blockysize": 256, "compress": "deflate"}
 FORMATS: dict[str, Callable[[Path, np.ndarray], Reader]] = {
+    "bil.hdr": _envi,
+    "plain.mat": _matlab,
+    "plain.nc": _netcdf,
     "plain.h5": partial(_hdf5, chunks=None),
     "gzip-tiles.h5": partial(_hdf5, chunks=(64, 64, 32)),
     "gzip-bands.h5": partial(_hdf5, chunks=(10**6, 10**6, 1)),
@@ -99,7 +120,7 @@ def lines(folder: Path, side: int, pattern: str, rounds: int) -> Iterator[str]:
     cube = (scene(side).cube * 10_000).clip(0).astype(np.int16)
     for name in filter(re.compile(pattern).search, FORMATS):
         path = folder / name
-        read = FORMATS[name](path, cube)
+        read = FORMATS[name](path, cube[::_TEXT_STEP, ::_TEXT_STEP] / 7 if ".csv" in name else cube)
 
         def peer(read: Reader = read) -> None:
             table = read().reshape(-1, cube.shape[-1])

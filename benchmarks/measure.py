@@ -1,11 +1,14 @@
 """Sets a case up, and times calls."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -22,9 +25,18 @@ class Prepared:
     """A case with its data in place."""
 
     def __init__(self, case: Case) -> None:
-        self.case, self._folder = case, tempfile.TemporaryDirectory()
+        self.case, self._held = case, ExitStack()
+        folder = self._held.enter_context(tempfile.TemporaryDirectory())
+        if case.workload.file == "cluster":
+            from distributed import Client
+
+            self._held.enter_context(
+                mock.patch.dict(os.environ)
+            )  # it sets OMP_NUM_THREADS here too
+            options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+            self._held.enter_context(Client(n_workers=2, **options))
         self._cube, self._truth = case.workload.generate()
-        self._source = case.workload.source(self._cube, Path(self._folder.name))
+        self._source = case.workload.source(self._cube, Path(folder))
         self._peer_truth = self._truth[:, 3:] if case.workload.nodata else self._truth
         if case.resident:
             import cupy
@@ -32,7 +44,7 @@ class Prepared:
             self._source = Source(cupy.asarray(self._cube))
 
     def close(self) -> None:
-        self._folder.cleanup()
+        self._held.close()
 
     def ours(self) -> Any:
         result = self.case.job.ours(self._source.cube(), self._truth, self.case.backend)

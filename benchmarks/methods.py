@@ -201,10 +201,11 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("pattern", nargs="?", default="", help="which cases; default: all")
     parser.add_argument("--backend", default="numpy")
     parser.add_argument("--side", type=int, default=700)
+    parser.add_argument("--bands", type=int, default=224)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     options = parser.parse_args(arguments)
-    spectral.settings.show_progress, truth = False, scene(options.side)
+    spectral.settings.show_progress, truth = False, scene(options.side, options.bands)
     warnings.simplefilter("ignore")
     for name, case in _cases().items():
         if re.search(options.pattern, name):

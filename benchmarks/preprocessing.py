@@ -62,8 +62,10 @@ def _on(backend: str, values: np.ndarray) -> Any:
     return values if backend == "numpy" else __import__("cupy").asarray(values)
 
 
-def filters(backend: str, n_pixels: int, pattern: str, rounds: int) -> Iterator[str]:
-    given = _on(backend, values := raman(n_pixels))
+def filters(
+    backend: str, n_pixels: int, pattern: str, rounds: int, n_bands: int = 1024
+) -> Iterator[str]:
+    given = _on(backend, values := raman(n_pixels, n_bands))
     for name in filter(re.compile(pattern).search, FILTERS):
         step, peer, is_loop = FILTERS[name]
         step.set_params(backend=backend)
@@ -123,10 +125,13 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="which cases; default: all")
     parser.add_argument("--backend", default="numpy")
     parser.add_argument("--pixels", type=int, default=50_000)
+    parser.add_argument("--bands", type=int, default=1024)
     parser.add_argument("--frames", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    for line in filters(options.backend, options.pixels, options.pattern, options.rounds):
+    for line in filters(
+        options.backend, options.pixels, options.pattern, options.rounds, options.bands
+    ):
         print(line, flush=True)
     if re.search(options.pattern, "frames"):
         print(frames(options.backend, options.frames))

@@ -31,7 +31,19 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "Fortran": {"layout": "fortran"},
     "no-data": {"nodata": True},
 }
-_FILES = ("bil", "plain.h5", "tiles.zarr", "by-pixel.tif", "plain.fits", "dask")
+_FILES = (
+    "bil",
+    "bil.hdr",
+    "plain.h5",
+    "plain.nc",
+    "tiles.zarr",
+    "by-pixel.tif",
+    "plain.fits",
+    "plain.mat",
+    "dask",
+    "cluster",
+)
+_TEXTS = ("rows.csv", "long.csv")
 _MOST_FOR_HDBSCAN = 5_000_000  # values after the reduction: beyond, its peer takes many minutes
 
 
@@ -43,8 +55,9 @@ def grid() -> dict[str, Workload]:
     found = dict(_shape(side, n) for side, bands in _BANDS_BY_SIDE.items() for n in bands)
     for name, base in (_shape(32, 200), _shape(317, 200)):
         found |= {f"{name}, {word}": replace(base, **own) for word, own in _VARIANTS.items()}
-    name, base = _shape(317, 200)
-    return found | {f"{name}, {file}": replace(base, uint16=True, file=file) for file in _FILES}
+    for (name, base), files in ((_shape(317, 200), _FILES), (_shape(101, 200), _TEXTS)):
+        found |= {f"{name}, {file}": replace(base, uint16=True, file=file) for file in files}
+    return found
 
 
 def jobs(workload: Workload) -> dict[str, Any]:

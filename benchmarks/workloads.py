@@ -31,7 +31,9 @@ class Workload:
     shuffled: bool = False
     nodata: bool = False  # a fifth of the lines, and three bands
     layout: str | None = None  # of the array: an interleave, or "fortran"
-    file: str | None = None  # in the page cache: a .npy file's interleave, a format, or "dask"
+    file: str | None = (
+        None  # in the page cache: a .npy file's interleave, a format, "dask" or "cluster"
+    )
     real: str | None = None
     scores: bool = False  # the leading principal components, one for each material
 
@@ -69,10 +71,11 @@ class Workload:
             cube = np.ascontiguousarray(cube.transpose(axes)).transpose(np.argsort(axes))
         if self.file is None:
             return Source(cube)
-        if self.file == "dask":
+        if self.file in ("dask", "cluster"):
             import dask.array
 
             blocks = dask.array.from_array(cube, (-(-len(cube) // 4), -1, -1))
+            blocks = blocks.persist() if self.file == "cluster" else blocks
             return Source(blocks, None, blocks.compute)
         if self.file not in _AXES:
             from benchmarks.formats import FORMATS

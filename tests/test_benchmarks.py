@@ -61,7 +61,7 @@ def test_each_method_has_its_work_at_scale(method, tmp_path):
 
 
 def test_the_benchmark_of_formats_runs(tmp_path):
-    for name in ("h5py", "rasterio", "zarr", "astropy"):
+    for name in ("h5py", "rasterio", "zarr", "astropy", "xarray", "netCDF4"):
         support.module(name)
     from benchmarks import formats
 
@@ -92,3 +92,11 @@ def test_the_sweep_runs(capsys, monkeypatch):
     monkeypatch.setattr(jobs.NNLS, "peers", lambda *_: {"pinv": lambda X, E: X @ np.linalg.pinv(E)})
     sweep.main(["1,024 x 200, Fortran", "nnls", "--rounds", "1"])
     assert float(capsys.readouterr().out.split("|")[-2].strip("* ")) > 0
+
+
+def test_the_benchmark_of_commands_runs(tmp_path):
+    from benchmarks import commands
+
+    (line,) = commands.lines(tmp_path, 8, "reduce", 1)
+    assert line.startswith("reduce")
+    assert np.load(tmp_path / "result.npy").shape == (64, 10)

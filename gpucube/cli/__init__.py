@@ -1,5 +1,7 @@
 """The `gpucube` command."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 
 from gpucube.cli.messages import complain, explained
@@ -13,6 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     from gpucube.cli.commands import app
 
+    if arguments is None:  # the process is ours, and collecting Numba's objects would delay its end
+        atexit.register(gc.freeze)
     try:
         with promptly():
             return app(arguments, prog_name="gpucube", standalone_mode=False) or 0

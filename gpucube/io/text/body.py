@@ -80,7 +80,7 @@ def _at_once(form: Form, stretch: Line, n_lines: int) -> _Part | None:
             decimal="," if has_commas else ".",
             na_values=dict.fromkeys(form.columns, _ABSENT) if has_labels else _ABSENT,
             keep_default_na=False,
-            skipinitialspace=True,
+            skipinitialspace=" " in text,
             low_memory=False,
         )
     except ValueError:
