@@ -112,7 +112,7 @@ def choose_bands(pixels: Spectra, candidates: np.ndarray) -> np.ndarray:
     """Choose the bands for a fit that makes no pass of its own. A clean cube needs none here."""
     sample = probe(pixels, candidates)
     absent = np.isnan(sample)
-    if len(sample) and not absent[:, candidates].any():
+    if len(sample) and not (absent & candidates).any():
         return candidates
     (census,) = pixels.reduce(_Census(pixels.decoding(candidates)))
     good = judge_bands(pixels.cube, candidates, census[:-2])
@@ -127,7 +127,7 @@ def empty_bands(pixels: Spectra) -> np.ndarray:
     """The good bands that hold no value, in a cube that holds some."""
     good = pixels.cube.good_bands
     sample = probe(pixels, good)
-    if not (len(sample) and np.isnan(sample[:, good]).all(axis=0).any()):
+    if not (len(sample) and (np.isnan(sample).all(axis=0) & good).any()):
         return np.zeros_like(good)
     (census,) = pixels.reduce(_Census(pixels.decoding(good)))
     return good & (census[:-2] == pixels.count)

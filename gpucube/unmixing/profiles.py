@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from gpucube import backends
 from gpucube.backends.host.unimodal import sweep
@@ -13,6 +14,7 @@ from gpucube.unmixing.constraints import Rules
 from gpucube.unmixing.nnls import amounts_of
 from gpucube.unmixing.rows import Knowns, RowSolver, is_plain
 
+_FEW_VALUES = 1 << 14
 _SWEEPS, _SETTLED = 50, 1e-6
 _CLOSURE_SWEEPS, _CLOSED, _STIFFENING, _STIFFEST = 3000, 1e-9, 1.05, 1e8
 
@@ -56,7 +58,7 @@ class Factor:
 
     def _solved(self, model: np.ndarray, points: np.ndarray, previous: Any) -> np.ndarray:
         if self._is_plain:
-            factor = amounts_of(model, points)
+            factor = _non_negative(model, points)
         else:
             solver = RowSolver.of(self.rules, self.knowns, model, np.float64, len(points))
             factor = solver(backends.select("numpy", 1), np.ascontiguousarray(points, np.float64))
@@ -65,6 +67,15 @@ class Factor:
             starts = [factor[rows]] if previous is None else [factor[rows], previous[rows]]
             factor[rows] = _unimodal(self.rules, self.knowns.at(rows), model, points[rows], starts)
         return factor
+
+
+def _non_negative(model: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Often no constraint binds, and one small solve shows that."""
+    if len(model) == model.shape[1] and points.size <= _FEW_VALUES:
+        *_, free, failure = lapack.dgesv(model.T, points.T)
+        if not failure and 0 <= free.min() <= free.max() < np.inf:
+            return free.T
+    return amounts_of(model, points)
 
 
 def _has_one_peak(profile: np.ndarray) -> bool:

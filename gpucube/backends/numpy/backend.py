@@ -65,7 +65,8 @@ class NumpyBackend:
     def tile_bytes(self, total: int, tables: int, factor: int) -> int:
         worthwhile = min(max(total // _TILES_TO_SHARE * factor, 6 * tables), _LARGEST_TILE * factor)
         smallest = min(_SMALLEST_TILE, math.isqrt(total * _HANDOVER * factor))
-        size = max(worthwhile, smallest, tables // 2, 1)
+        for_tables = min(max(total // _TILES_TO_SHARE, tables // 2), 2 * tables)
+        size = max(worthwhile, smallest, for_tables, 1)
         if total > size * _TILES_TO_SHARE // 2:
             return size
         # A few tiles keep the threads busy only if they are equal, and a power of two.

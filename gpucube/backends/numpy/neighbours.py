@@ -30,10 +30,13 @@ from gpucube.backends.protocol import Edges, Marks, Memory, Tree
 from gpucube.layout import runs
 
 _JOBS, _SMALLEST_JOB = 64, 256
+_WORTH_THREADS = 8192  # coordinates
 
 
-def _parts(count: int) -> list[range]:
-    return runs(count, _SMALLEST_JOB * max(1, count // (_JOBS * _SMALLEST_JOB)))
+def _parts(queries: np.ndarray) -> list[range]:
+    count = len(queries)
+    size = _SMALLEST_JOB * max(1, count // (_JOBS * _SMALLEST_JOB))
+    return runs(count, size if queries.size > _WORTH_THREADS else _WORTH_THREADS)
 
 
 def _arrays(tree: Tree) -> tuple[np.ndarray, ...]:
@@ -58,7 +61,7 @@ def core_distances(tree: Tree, queries: np.ndarray, rank: int, share: Share) -> 
         lists = kept, np.empty(LANES, np.intp)
         _kth(_arrays(tree), no_marks, read_only(queries[rows]), walk, rank, *lists, out[rows])
 
-    share(job, _parts(len(queries)))
+    share(job, _parts(queries))
     return out
 
 
@@ -163,7 +166,7 @@ def cheapest_edges(
         size = 1 if alone else LANES
         _cheapest(_arrays(tree), flat, read_only(queries[rows]), walk, *known, bounds, size)
 
-    share(job, _parts(len(queries)))
+    share(job, _parts(queries))
 
 
 @compiled
