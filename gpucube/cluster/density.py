@@ -30,12 +30,10 @@ _POINTS_BETWEEN_REPORTS = 1 << 18
 storable(Merges)
 
 
-def capacity(pixels: Spectra, embedding: Embedding, wanted: int, more_bytes: int = 0) -> int:
-    """How many points fit, unless `wanted` surely do: two copies, and the boxes around them."""
+def capacity(pixels: Spectra, embedding: Embedding, more_bytes: int = 0) -> int:
+    """How many points fit. There are two copies of them, and the boxes around them."""
     coordinates = embedding.width * embedding.real.itemsize
     each = 9 * coordinates // 4 + _BYTES_BESIDE_COORDINATES + more_bytes
-    if pixels.budget.is_trifle(wanted * each):
-        return wanted
     return min(MAX_POINTS, pixels.budget.capacity(each))
 
 
@@ -43,7 +41,7 @@ def choose_pixels(
     pixels: Spectra, embedding: Embedding, all_valid: bool, max_samples: int | None, random: Any
 ) -> tuple[np.ndarray, int]:
     """Flag the pixels to fit, and count the valid ones."""
-    most = capacity(pixels, embedding, pixels.count)
+    most = capacity(pixels, embedding)
     wanted, decoding = max_samples or np.inf, embedding.space.decoding(pixels)
     allowed = most if wanted > most else np.inf
     valid = np.ones(pixels.count, bool) if all_valid else find_valid(pixels, decoding, allowed)
@@ -80,7 +78,7 @@ class Hierarchy:
         )
         if library:
             more = library.tree_bytes(min_samples, pixels.real)
-            if np.count_nonzero(chosen) > capacity(pixels, embedding, pixels.count, more):
+            if np.count_nonzero(chosen) > capacity(pixels, embedding, more):
                 raise library.too_large()
         pixels, embed = embedding.applied_to(pixels)
         return pixels.with_table(embed, chosen, partial(cls._built, embedding, min_samples))
@@ -127,7 +125,7 @@ class Hierarchy:
         return table
 
     def index(self, pixels: Spectra, is_noise: np.ndarray | None = None) -> Fitted:
-        if len(self.points) > capacity(pixels, self.embedding, len(self.points)):
+        if len(self.points) > capacity(pixels, self.embedding):
             raise MemoryLimitError(
                 f"The model's {len(self.points)} points do not fit in memory: raise memory_limit, "
                 "or fit it with a lower max_samples."

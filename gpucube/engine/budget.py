@@ -87,8 +87,9 @@ class Budget:
 
         They take at most a `share` of what is left.
         """
-        if self.is_trifle(n_pixels * bytes_per_pixel):
-            room = 2 * _UNCOUNTED
+        is_trifle = self._resident + n_pixels * bytes_per_pixel <= _UNCOUNTED
+        if is_trifle and self.limit is None and self._backend.xp is np:
+            room = 2 * _UNCOUNTED  # asking the system would take longer than a small call
         else:
             room = 0 if self._is_short else self._room - self._resident
         count = min(n_pixels, int(max(0, room) * share) // bytes_per_pixel)
@@ -96,11 +97,6 @@ class Budget:
         self._hold(count * bytes_per_pixel)
         self._holds[owner] = weakref.finalize(owner, self._hold, -count * bytes_per_pixel)
         return count
-
-    def is_trifle(self, n_bytes: int) -> bool:
-        """Whether so much surely fits. Asking the system would take longer than a small call."""
-        is_free = self.limit is None and self._backend.xp is np
-        return is_free and self._resident + n_bytes <= _UNCOUNTED
 
     def halve_tiles(self) -> None:
         """The device has less than it seemed to have, so nothing more becomes resident either."""
