@@ -49,14 +49,15 @@ def _multiply(
     depth: Any,
     left: Any,
     right: Any,
-    last_pair: Any = None,
+    in_pairs: bool = False,
     ahead: Any = None,
+    last: Any = None,
 ) -> Iterator[Any]:
     """Emit `left @ right`, and yield its rows, a few from each loop over the depth.
 
     `left` is (address, step between rows, step along the depth); `right` is (address, step).
-    With a `last_pair`, each step takes two neighbouring values of `left`, for the even and odd
-    lanes, but from no later offset than that.
+    `in_pairs` takes two neighbouring values of `left` at each step, for the even and odd lanes.
+    No step along `left` goes past the offset `last`.
     `ahead` is (address, step) too: for each step along the depth, one more is fetched from there.
     """
     (factors, row_step, depth_step), (panel, panel_step), vector = left, right, Vector(dtype)
@@ -74,13 +75,12 @@ def _multiply(
                 steps = builder.udiv(done, intp_t(n_rows))
                 fetch(builder, builder.gep(ahead[0], [builder.mul(steps, ahead[1])]))
             along = builder.mul(loop.index, depth_step)
-            if last_pair is not None:
-                along = builder.select(builder.icmp_signed("<", along, last_pair), along, last_pair)
+            if last is not None:
+                along = builder.select(builder.icmp_signed("<", along, last), along, last)
             for start, slot in zip(starts, sums, strict=True):
                 at = builder.gep(start, [along])
-                is_single = last_pair is None
                 factor = (
-                    broadcast(builder, builder.load(at)) if is_single else repeat_pair(builder, at)
+                    repeat_pair(builder, at) if in_pairs else broadcast(builder, builder.load(at))
                 )
                 terms = factor, across, builder.load(slot)
                 builder.store(multiply_add(builder, vector, *terms), slot)
@@ -116,7 +116,7 @@ def add_square(
     return types.void(block, position, position, position, out, position, position), generate
 
 
-def _rows_times(in_pairs: bool) -> Any:
+def _rows_times(in_pairs: bool, is_odd: bool = False) -> Any:
     def definition(
         typing: Any, block: Any, weights: Any, column: Any, ahead: Any, step: Any
     ) -> Any:
@@ -130,8 +130,8 @@ def _rows_times(in_pairs: bool) -> Any:
             depth, pitch = cgutils.unpack_tuple(builder, b.shape)
             left = a.data, builder.extract_value(a.shape, 1), intp_t(1 + in_pairs)
             right = b.data if in_pairs else builder.gep(b.data, [args[2]]), pitch
-            last_pair = builder.sub(args[2], intp_t(2)) if in_pairs else None
-            operands = depth, left, right, last_pair, (builder.gep(a.data, [args[3]]), args[4])
+            last = builder.sub(args[2], intp_t(2)) if is_odd else None
+            operands = depth, left, right, in_pairs, (builder.gep(a.data, [args[3]]), args[4]), last
             rows = _multiply(context, builder, block.dtype, ROWS, *operands)
             sums = [add_pairs(builder, row) if in_pairs else row for row in rows]
             return context.make_tuple(builder, result, sums)
@@ -144,9 +144,10 @@ def _rows_times(in_pairs: bool) -> Any:
 # The vectors of `block[:ROWS] @ weights[:, column : column + 16]`. At each step along the depth, it
 # fetches one `step` more from `ahead` in the block.
 rows_times_panel = _rows_times(in_pairs=False)
-# The same in half the steps, for up to 8 columns of weights that are `paired`. It takes the
-# number of bands in the place of a column.
+# The same in half the steps, for up to 8 columns of weights that are `paired`.
 rows_times_pairs = _rows_times(in_pairs=True)
+# The same for an odd number of bands, which it takes in the place of the column. It is slower.
+rows_times_odd_pairs = _rows_times(in_pairs=True, is_odd=True)
 
 
 def paired(weights: np.ndarray) -> np.ndarray:
@@ -176,7 +177,7 @@ def _adding(count: int) -> Any:
                 return builder.gep(table.data, [offset]), builder.extract_value(table.shape, 1)
 
             (first, pitch), wanted = place(0, args[1]), (place(2, args[5])[0], args[6])
-            operands = args[4], (first, intp_t(1), pitch), place(2, args[3]), None, wanted
+            operands = args[4], (first, intp_t(1), pitch), place(2, args[3]), False, wanted
             rows = _multiply(context, builder, left.dtype, count, *operands)
             _add_rows(context, builder, rows, out, args[7], args[8], place(7, args[8])[1])
 

@@ -20,6 +20,7 @@ from gpucube.backends.numpy.lines import bring, half_group_plan, row_of
 from gpucube.backends.numpy.products import (
     ROWS,
     paired,
+    rows_times_odd_pairs,
     rows_times_pairs,
     rows_times_panel,
 )
@@ -95,8 +96,10 @@ def _project(
                 for band in range(0, pitch, LANES):
                     store(block, row * pitch + band, decoded(values, place, band, coding))
         for column in range(0, width, LANES):
-            if in_pairs:
-                sums = rows_times_pairs(rows, weights, values.shape[1], ahead, step)
+            if in_pairs and values.shape[1] % 2:
+                sums = rows_times_odd_pairs(rows, weights, values.shape[1], ahead, step)
+            elif in_pairs:
+                sums = rows_times_pairs(rows, weights, 0, ahead, step)
             else:
                 sums = rows_times_panel(rows, weights, column, ahead, step)
             for row in range(n_rows):
