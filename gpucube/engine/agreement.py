@@ -1,5 +1,6 @@
 """Whether a cube has the same bands as another, or as a model."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -9,6 +10,8 @@ from gpucube.metadata.axis import nanometres
 from gpucube.metadata.names import axis_in
 
 _SAME_AXIS = 0.1  # of the usual step between bands
+# Programs count such names from 0 or from 1, and anew in a crop.
+_PLACEHOLDER = re.compile(r"(band)?[ _]*\d*")
 
 
 def axis_problem(cube: Cube, wavelengths: np.ndarray | None, units: str | None) -> str | None:
@@ -38,7 +41,11 @@ def places_of(names: np.ndarray | None) -> dict[str, int]:
     """Each band's place by its name, whatever the case. Names that repeat say nothing."""
     keys = [] if names is None else [name.strip().casefold() for name in names.tolist()]
     counts = Counter(keys)
-    return {key: place for place, key in enumerate(keys) if key and counts[key] == 1}
+    return {
+        key: place
+        for place, key in enumerate(keys)
+        if counts[key] == 1 and not _PLACEHOLDER.fullmatch(key)
+    }
 
 
 def order_problem(cube: Cube, names: np.ndarray | None) -> str | None:

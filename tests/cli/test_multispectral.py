@@ -102,3 +102,13 @@ def test_results_keep_which_way_is_up(tmp_path, suffix, bottom_up):
     path = tmp_path / f"scores{suffix}"
     gpucube.PCA(2).fit_transform(Cube(VALUES, bottom_up=bottom_up), out=path)
     assert gpucube.open(path).bottom_up == bottom_up
+
+
+def test_names_that_only_count_the_bands_say_nothing(tmp_path):
+    """GDAL counts from 1, and our own files from 0."""
+    cube = Cube(VALUES, band_names=[f"Band {k}" for k in range(1, 5)])
+    pca = gpucube.PCA(3).fit(cube)
+    rebuilt = pca.inverse_transform(scores := pca.transform(cube), out=tmp_path / "rebuilt.hdr")
+    assert_close(pca.transform(rebuilt), scores, 1e-4)
+    library = gpucube.Library(SPECTRA, band_names=rebuilt.band_names)
+    assert_close(library.match(cube).spectra, SPECTRA)

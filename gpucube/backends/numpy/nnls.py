@@ -26,7 +26,6 @@ from gpucube.backends.numpy.simd import (
 from gpucube.backends.protocol import LeastSquares, Memory
 
 _BATCH = 256
-_EPS = {4: 2.0**-23, 8: 2.0**-52}
 
 
 def nnls(points: np.ndarray, problem: LeastSquares, out: np.ndarray) -> None:
@@ -34,7 +33,7 @@ def nnls(points: np.ndarray, problem: LeastSquares, out: np.ndarray) -> None:
         out[:, 0] = UNSOLVED
     else:
         work = np.empty((3, _BATCH), np.intp), np.empty((2, (LANES + 1) * _BATCH), points.dtype)
-        settings = problem.rescale, problem.n_summed, _EPS[points.itemsize]
+        settings = problem.rescale, problem.n_summed, float(np.finfo(points.dtype).eps)
         if not _pivot(points, problem.table, *settings, *work, out):
             return
     active_set.solve_unsolved(points, problem, out)
