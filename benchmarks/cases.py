@@ -64,10 +64,11 @@ _GPU = [
     Case("nnls L", NNLS(), L, "cupy", most_seconds=0.004, resident=True),
     Case("nnls-sum L", NNLS(sum_to_one=True), L, "cupy", most_seconds=0.004, resident=True),
     Case("kmeans L", KMeans(), L, "cupy", most_seconds=50 * 0.002, resident=True),
-    Case("hdbscan Scores of L", HDBSCAN(), replace(L, scores=True), "cupy", None, 2, True),
-    Case("mcr L", MCRALS(), L, "cupy", most_seconds=10 * 0.005, resident=True),
+    Case("mcr L", MCRALS(), L, "cupy", most_seconds=10 * 0.003, resident=True),
+    Case("kmeans L, k=256", KMeans(256, 10), L, "cupy", resident=True),
     Case("pca L, from the host", PCA(), L, "cupy"),
     Case("nnls L, from the host", NNLS(), L, "cupy"),
+    Case("hdbscan Scores of L", HDBSCAN(), replace(L, scores=True), "cupy", None, 2, True),
     Case("nnls L, 20 endmembers", NNLS(), replace(L, materials=20), "cupy", None, 0.040, True),
 ]
 

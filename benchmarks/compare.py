@@ -7,12 +7,14 @@ import statistics
 import time
 import warnings
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from benchmarks.cases import CASES, Case
+from benchmarks.kernels import kernel_times
 from benchmarks.measure import Prepared
 
 _SETTLE = 0.1  # seconds for a peer's idle threads to stop spinning
@@ -37,12 +39,14 @@ def compare(case: Case, rounds: int) -> dict[str, Any]:
                 if prepared.is_small and name != "gpucube":
                     with pools.limit(limits=1):
                         times[name][-1] = min(times[name][-1], prepared.seconds(call))
+        kernels = kernel_times(prepared.ours) if case.backend == "cupy" else None
     factor = getattr(case.job, "peer_time_factor", 1)  # for peers that get a part of the pixels
     seconds = {
         name: statistics.median(values) * (1 if name == "gpucube" else factor)
         for name, values in times.items()
     }
-    return {"case": case.name, "seconds": seconds, "errors": errors, "missing_peers": missing}
+    figures = {"seconds": seconds, "errors": errors, "missing_peers": missing, "kernels": kernels}
+    return {"case": case.name, **figures}
 
 
 def line(case: Case, result: dict[str, Any]) -> str:
@@ -60,6 +64,7 @@ def line(case: Case, result: dict[str, Any]) -> str:
     if met is not None:
         target = f"{case.most_seconds * 1000:g} ms" if case.most_seconds else f"{case.least_ratio}x"
         text += f"  target {target}: {'met' if met else 'MISSED'}"
+    text += f"\n    {result['kernels']}" if result["kernels"] else ""
     return text + "".join(
         f"\n    no {name}: {why}" for name, why in result["missing_peers"].items()
     )
@@ -71,9 +76,12 @@ def main() -> None:
     parser.add_argument("--all", action="store_true", help="run every case of the backend")
     parser.add_argument("--backend", choices=["numpy", "cupy"], default="numpy")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--side", type=int, help="shrink the scenes to this many pixels a side")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     options, results = parser.parse_args(), []
     for case in CASES:
+        if options.side:
+            case = replace(case, workload=replace(case.workload, side=options.side))
         chosen = re.search(options.pattern, case.name) if options.pattern else case.has_target
         if case.backend == options.backend and case.workload.available and (chosen or options.all):
             results.append(compare(case, options.rounds))

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,7 +15,6 @@ import numpy as np
 from benchmarks.cases import Case
 from benchmarks.workloads import Source
 from gpucube.backends import to_host
-from gpucube.caching import cached
 
 _SMALL_VALUES = 5_000_000
 _LEAST_SECONDS = 0.04  # a quicker call is repeated, as a pipeline would
@@ -64,7 +63,7 @@ class Prepared:
     def _run_peer(self, peer: Any) -> Any:
         return peer(self._source.table(self.case.workload.nodata), self._peer_truth)
 
-    @cached
+    @cached_property
     def _checker(self) -> Callable[[np.ndarray], float]:
         table = Source(self._cube).table(self.case.workload.nodata)
         return self.case.job.checker(table, self._peer_truth)

@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import spectral
 from scipy.spatial.distance import cdist
 from sklearn import cluster, cross_decomposition, decomposition, linear_model, neighbors
 from sklearn.base import clone
@@ -21,6 +20,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticD
 from sklearn.pipeline import make_pipeline
 
 import gpucube
+from benchmarks.kernels import kernel_times
 from gpucube.backends import to_host
 from gpucube.synthetic import scene
 
@@ -52,12 +52,22 @@ def _sklearn(model: Any, target: Any = None, result: str = "") -> Run:
     return run
 
 
+def _spectral() -> Any:
+    """Imported late, since a GPU machine may lack it."""
+    import spectral
+
+    spectral.settings.show_progress = False
+    return spectral
+
+
 def _mnf(cube: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    spectral = _spectral()
     found = spectral.mnf(spectral.calc_stats(cube), spectral.noise_from_diffs(cube))
     return found.reduce(cube, num=7).real
 
 
 def _gaussian_classifier(cube: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    spectral = _spectral()
     classes = spectral.create_training_classes(cube, labels := _classes(amounts) + 1, True)
     for own in classes:
         own.class_prob = np.mean(labels == own.index)
@@ -67,7 +77,7 @@ def _gaussian_classifier(cube: np.ndarray, amounts: np.ndarray) -> np.ndarray:
 def _angles(cube: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     labels = _classes(amounts)
     means = np.array([cube[labels == k].mean(axis=0) for k in range(amounts.shape[-1])])
-    return spectral.spectral_angles(cube, means).argmin(axis=-1)
+    return _spectral().spectral_angles(cube, means).argmin(axis=-1)
 
 
 def _micro_tree(cube: np.ndarray, amounts: np.ndarray) -> np.ndarray:
@@ -107,7 +117,7 @@ def _cases() -> dict[str, Case]:
             {m: _sklearn(decomposition.SparsePCA(**sparse, method=m)) for m in ("cd", "lars")},
         ),
         "ica": Case(gpucube.ICA(7, random_state=0), {"eigh": _sklearn(ica(whiten_solver="eigh"))}),
-        "rx": Case(gpucube.RX(), {"Spectral Python": lambda cube, _: spectral.rx(cube)}),
+        "rx": Case(gpucube.RX(), {"Spectral Python": lambda cube, _: _spectral().rx(cube)}),
         "nearest": Case(
             gpucube.NearestMean(),
             {"NearestCentroid": _sklearn(neighbors.NearestCentroid(), _classes)},
@@ -194,6 +204,8 @@ def _report(name: str, case: Case, truth: Any, options: Any) -> None:
         line = f"{name:<11} {label:<26} {seconds:7.3f} s {seconds / found['gpucube'][0]:6.1f}x"
         line += f"  error {_error(result, found[exact][1]):.0e}" if is_comparable else ""
         print(line + (f"  quantisation error {result:.4f}" if name == "som" else ""), flush=True)
+    if options.backend == "cupy":
+        print(f"    {kernel_times(runs['gpucube'])}")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -205,7 +217,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     options = parser.parse_args(arguments)
-    spectral.settings.show_progress, truth = False, scene(options.side, options.bands)
+    truth = scene(options.side, options.bands)
     warnings.simplefilter("ignore")
     for name, case in _cases().items():
         if re.search(options.pattern, name):

@@ -12,12 +12,14 @@ import scipy.optimize
 import scipy.signal
 
 import gpucube
+from benchmarks.kernels import kernel_times
 from benchmarks.scale import median_seconds
 from gpucube import preprocessing
 from gpucube.backends import to_host
 from gpucube.synthetic import scene
 
 _PEER_SHARE = 100  # loops over spectra are timed on this part of them, and scaled
+_DISTINCT = 50_000  # spectra for a GPU: making millions would take longer than all the timings
 _FRAME, _WARM_FRAMES = (1024, 224), 20
 
 
@@ -58,14 +60,17 @@ FILTERS: dict[str, tuple[Any, Any, bool]] = {
 }
 
 
-def _on(backend: str, values: np.ndarray) -> Any:
-    return values if backend == "numpy" else __import__("cupy").asarray(values)
+def _repeated_on_gpu(values: np.ndarray, n_pixels: int) -> Any:
+    import cupy
+
+    return cupy.concatenate([cupy.asarray(values)] * -(-n_pixels // len(values)))[:n_pixels]
 
 
 def filters(
     backend: str, n_pixels: int, pattern: str, rounds: int, n_bands: int = 1024
 ) -> Iterator[str]:
-    given = _on(backend, values := raman(n_pixels, n_bands))
+    values = raman(n_pixels if backend == "numpy" else min(n_pixels, _DISTINCT), n_bands)
+    given = values if backend == "numpy" else _repeated_on_gpu(values, n_pixels)
     for name in filter(re.compile(pattern).search, FILTERS):
         step, peer, is_loop = FILTERS[name]
         step.set_params(backend=backend)
@@ -77,6 +82,8 @@ def filters(
             other = median_seconds(partial(peer, part), rounds) * n_pixels / len(part)
             error = np.abs(found - expected).max() / np.abs(expected).max()
             line += f"; {other / own:.1f}x the peer, from which it differs by {error:.0e}"
+        elif backend == "cupy":
+            line += f"; {kernel_times(partial(step.transform, given))}"
         yield line
 
 

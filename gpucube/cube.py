@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from gpucube import interop
 from gpucube.backends import is_dask, on_device, share_memory, to_host
-from gpucube.caching import cached
 from gpucube.errors import InputError
 from gpucube.intake import bands_last, checked, files_behind, mapped_files
 from gpucube.interop.kinds import Kind
@@ -167,7 +167,7 @@ class Cube:
         """The dtype in which the values are stored."""
         return self._data.dtype
 
-    @cached
+    @cached_property
     def tile_dtype(self) -> np.dtype:
         """The nearest dtype to the stored one that the backends read."""
         kind, size = self.dtype.kind, self.dtype.itemsize
@@ -184,7 +184,7 @@ class Cube:
             return self.computation[1].device_array
         return self._data if on_device(self._data) else None
 
-    @cached
+    @cached_property
     def computation(self) -> tuple[Any, "Cube", tuple[Any, ...], np.ndarray] | None:
         """If it is computed from another cube: how, from which part of that, and which bands."""
         view = self._data
@@ -194,7 +194,7 @@ class Cube:
         bands = np.array(bands, int)[self._chosen_bands if self._chosen_bands is not None else ...]
         return view.source, view.source.origin[tuple(map(as_key, part))], tuple(part), bands
 
-    @cached
+    @cached_property
     def blocks(self) -> Any:
         """The Dask array that holds the values, in blocks of whole spectra; or None."""
         if not is_dask(data := self._data):
@@ -247,7 +247,7 @@ class Cube:
                 cube._data = unpacked(self._data, shelf.most_bytes)
         return cube
 
-    @cached
+    @cached_property
     def _slabs(self) -> Slabs:
         return Slabs(self.order.arrange(self._data), self._shelf or Shelf(0))
 
@@ -258,7 +258,7 @@ class Cube:
         mapped = identities(mapped_files(array)) & identities(self.paths)
         return bool(mapped) or share_memory(self._data, array)
 
-    @cached
+    @cached_property
     def order(self) -> Any:
         """How the pixels are numbered."""
         if self.blocks is not None:

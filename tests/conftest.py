@@ -3,11 +3,13 @@
 import importlib.util
 import os
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from gpucube import backends
 from tests import support
+from tests.counted import counted_memory
 from tests.emulator import cupy as stand_in
 from tests.emulator import settings
 
@@ -25,8 +27,16 @@ def _threads(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
 
+def pytest_itemcollected(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    names = {value for value in values if isinstance(value, str)}
+    if "cupy" in item.fixturenames or names & {"cupy", "cuml", *MODES}:
+        item.add_marker("gpu")
+
+
 @pytest.fixture
-def cupy():
+def cupy(request):
+    assert request.node.get_closest_marker("gpu"), "ci/gpu would miss this test: mark it as gpu"
     if support.EMULATED:
         support.need_emulator()
     import cupy
@@ -59,10 +69,17 @@ def emulator(cupy):
     return cupy
 
 
+@pytest.fixture
+def device_memory():
+    """For tests that read `memory.usage` or set `settings.device_bytes`."""
+    with nullcontext() if support.EMULATED else counted_memory(__import__("cupy")):
+        yield
+
+
 MODES = {
     "ascending": {},
     "descending": {"order": 1, "guard_front": True, "poison": 0x7F},
-    "shuffled": {"order": 7},
+    "shuffled": {"order": 7, "fused": True},
     "races": {"order": 3, "race_check": True},
 }
 

@@ -1,6 +1,5 @@
 """What many tests share."""
 
-import ctypes
 import importlib.util
 import os
 import warnings
@@ -13,10 +12,10 @@ from sklearn.base import is_classifier, is_regressor
 
 import gpucube
 from gpucube.synthetic import match_spectra
-from tests.emulator import kernel
+from tests.emulator import has_gpu, kernel
 
 ROOT = Path(__file__).parents[1]
-REAL_CUPY = importlib.util.find_spec("cupy") is not None
+REAL_CUPY = importlib.util.find_spec("cupy_backends") is not None
 LAYOUTS = {
     "bsq": lambda a: np.ascontiguousarray(a.transpose(2, 0, 1)).transpose(1, 2, 0),
     "bil": lambda a: np.ascontiguousarray(a.transpose(0, 2, 1)).transpose(0, 2, 1),
@@ -27,14 +26,7 @@ LAYOUTS = {
 }
 
 
-def _has_gpu():
-    try:
-        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuInit(0) == 0
-    except OSError:
-        return False
-
-
-EMULATED = not (REAL_CUPY and _has_gpu())
+EMULATED = not (REAL_CUPY and has_gpu())
 
 
 def need(available, reason):
@@ -109,12 +101,12 @@ def angles(found, truth):
     return match_spectra(found, truth)[1]
 
 
-def assert_close(found, expected, tolerance=1e-5):
+def assert_close(found, expected, tolerance=1e-5, floor=0):
     """Agree within a share of the largest value, with NaN in the same places."""
     expected = np.asarray(expected, np.float64)
     scale = np.max(np.abs(expected), initial=0, where=~np.isnan(expected))
     assert np.shape(found) == expected.shape
-    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=max(tolerance * scale, floor))
 
 
 def write_envi(path, cube, interleave="bip", offset=0, extra="", suffix=".img"):

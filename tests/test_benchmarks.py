@@ -20,8 +20,14 @@ ACCURATE = {
 }
 
 
+def on_gpu_if(condition, value):
+    return pytest.param(value, marks=[pytest.mark.gpu] if condition else [])
+
+
 @pytest.mark.parametrize(
-    "case", [case for case in CASES if case.workload.available], ids=lambda c: c.name
+    "case",
+    [on_gpu_if(case.backend == "cupy", case) for case in CASES if case.workload.available],
+    ids=lambda case: case.name,
 )
 def test_each_case_runs_and_is_accurate(case, request, monkeypatch):
     if case.backend == "cupy":
@@ -43,11 +49,9 @@ def test_the_scene_generator_does_not_drift():
     np.testing.assert_allclose([cube[3, 4, 5], endmembers[2, 7]], [0.6237684, 0.7862688], rtol=1e-5)
 
 
-@pytest.mark.parametrize("part", scale.PARTS)
+@pytest.mark.parametrize("part", [on_gpu_if(part == "link", part) for part in scale.PARTS])
 def test_the_benchmarks_of_scale_run(part, request, tmp_path):
-    support.need_dask()
-    if part == "link":
-        request.getfixturevalue("cupy")
+    request.getfixturevalue("cupy") if part == "link" else support.need_dask()
     lines = list(scale.PARTS[part](tmp_path, 12, ["nnls"], 1))
     assert lines
     assert all(line.startswith("nnls") for line in lines)
@@ -69,7 +73,8 @@ def test_the_benchmark_of_formats_runs(tmp_path):
 
 
 def test_the_benchmark_of_preprocessing_runs(backend):
-    support.module("pybaselines")
+    if backend == "numpy":
+        support.module("pybaselines")
     from benchmarks import preprocessing
 
     assert len(list(preprocessing.filters(backend, 2, "", 1))) == len(preprocessing.FILTERS)
@@ -78,6 +83,7 @@ def test_the_benchmark_of_preprocessing_runs(backend):
 
 
 def test_the_benchmark_of_the_other_methods_runs(capsys):
+    support.need_envi()
     from benchmarks import methods
 
     methods.main(["mnf|nearest", "--side", "24", "--rounds", "1"])

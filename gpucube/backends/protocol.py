@@ -6,12 +6,10 @@ dtype of `Decoding.gain`: float64 for float64 data, float32 for all other.
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-
-from gpucube.caching import cached
 
 Array = Any
 
@@ -75,12 +73,12 @@ class Decoding:
     offset: Array  # (bands,) of real_dtype
     nodata: Any  # a scalar of shift_dtype; NaN if there is none
 
-    @cached
+    @cached_property
     def in_panels(self) -> tuple[np.ndarray, ...]:
         """On the host: the three arrays, padded."""
         return tuple(padded(array, array.dtype) for array in (self.shift, self.gain, self.offset))
 
-    @cached
+    @cached_property
     def only_scales(self) -> bool:
         return not (np.count_nonzero(self.shift) or np.count_nonzero(self.offset))
 

@@ -3,13 +3,13 @@
 import math
 import re
 import weakref
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpucube.backends.protocol import Backend, Memory
-from gpucube.caching import cached
 from gpucube.errors import InputError, MemoryLimitError
 
 _TILES_IN_LIMIT = 8
@@ -123,7 +123,7 @@ class Budget:
         whole = self._room if self.limit is None else self.limit
         return max(0, whole - self._resident) // bytes_per_pixel
 
-    @cached
+    @cached_property
     def _room(self) -> int:
         if self.limit is None:
             return self._backend.spare_bytes()

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from sklearn import get_config
@@ -24,10 +24,8 @@ from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def for_each_cube(method: Method) -> Method:
+def for_each_cube[Method: Callable[..., Any]](method: Method) -> Method:
     """Let a method for one cube take a list of them, and lists for its `out` parameters."""
 
     @wraps(method)

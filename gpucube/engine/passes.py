@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 from gpucube.backends.protocol import Backend
 from gpucube.engine.budget import Budget, Plan
@@ -11,8 +11,6 @@ from gpucube.layout import runs
 
 _WORTH_HALVING = 4096  # pixels: smaller tiles cost more than losing the resident arrays
 _FEWEST = 32
-
-T = TypeVar("T")
 
 
 def run_pass(
@@ -52,7 +50,7 @@ def run_pass(
     backend.flush()
 
 
-def with_room(backend: Backend, budget: Budget, call: Callable[[], T]) -> T:
+def with_room[T](backend: Backend, budget: Budget, call: Callable[[], T]) -> T:
     """Make a small call between passes, and give up the resident tables if it needs their room."""
     try:
         return call()

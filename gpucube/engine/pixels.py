@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from gpucube.backends.protocol import (
     real_dtype,
     shift_dtype,
 )
-from gpucube.caching import cached
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget, Plan
 from gpucube.engine.passes import run_pass, with_room
@@ -189,7 +188,7 @@ class Pixels(ABC):
         fill_decoding(wanted, shift, rest)
         return Decoding(shift, rest[0], rest[1], self._nodata)
 
-    @cached
+    @cached_property
     def _nodata(self) -> Any:
         with np.errstate(over="ignore"):
             nodata = self.cube.nodata

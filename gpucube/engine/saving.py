@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -28,10 +28,8 @@ _DAMAGE = (
     *(LookupError, ValueError, TypeError, AttributeError),
 )
 
-T = TypeVar("T")
 
-
-def storable(cls: T) -> T:
+def storable[T](cls: T) -> T:
     """Let files name this class. Its name and fields are then part of the format."""
     _CLASSES[cls.__name__] = cls  # type: ignore[attr-defined]
     return cls

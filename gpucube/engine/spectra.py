@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from gpucube.backends.protocol import (
     Memory,
     Tile,
 )
-from gpucube.caching import cached
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget
 from gpucube.engine.computed import Computed
@@ -45,7 +44,7 @@ class Spectra(Pixels):
         values = self.backend.load(parts, self.dtype) if values is None else values
         return Tile(values, valid, int(numbers[0]))
 
-    @cached
+    @cached_property
     def _arranged(self) -> Any:
         return self.cube.order.arrange(self.cube.stored())
 

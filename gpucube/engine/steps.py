@@ -9,14 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, padded
 from gpucube.engine.tables import as_is, known_sum
-
-T = TypeVar("T")
 
 
 class Step:
@@ -69,7 +67,7 @@ class Portable:
         raise NotImplementedError
 
 
-def rebuilt(value: T, kind: Any, change: Callable[[Any], Any]) -> T:
+def rebuilt[T](value: T, kind: Any, change: Callable[[Any], Any]) -> T:
     """A step with each part of some kind changed. What holds none is not copied."""
     if isinstance(value, kind):
         return change(value)
@@ -90,7 +88,7 @@ def _fields(kind: type) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind)) if is_made_of_parts else ()
 
 
-def uploaded(value: T, backend: Backend) -> T:
+def uploaded[T](value: T, backend: Backend) -> T:
     """A step with all its arrays on the backend."""
 
     def upload(part: Any) -> Any:

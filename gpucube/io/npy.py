@@ -4,13 +4,13 @@ import math
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
-from gpucube.caching import cached
 from gpucube.cube import Cube
 from gpucube.errors import FormatError
 from gpucube.io import container
@@ -69,7 +69,7 @@ class _Member:
         if size > stored and not self.dtype.hasobject:
             raise too_short(path, size, stored)
 
-    @cached
+    @cached_property
     def array(self) -> np.ndarray:
         with self._archive.open(self._name) as member:
             return np.lib.format.read_array(member, allow_pickle=False)

@@ -87,7 +87,9 @@ class _Calibration(RegressorMixin, Linear, ABC):
         if not (known := is_known(truth) & is_known(found)).any():
             return np.nan
         weights = None if weights is None else weights[known]
-        return float(r2_score(truth[known].astype(float), found[known], sample_weight=weights))
+        # scikit-learn computes in the predictions' dtype, whose range the squares may leave.
+        truth, found = (values[known].astype(float) for values in (truth, found))
+        return float(r2_score(truth, found, sample_weight=weights))
 
     def _amounts(self, pixels: Spectra) -> Mapping:
         slopes, means = self._centred

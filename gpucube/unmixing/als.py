@@ -1,12 +1,12 @@
 """Alternating least squares: concentrations in one pass, then spectra from its sums."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpucube.backends.host.small import eigh
-from gpucube.caching import cached
 from gpucube.engine.bands import no_valid_pixel, overflow, widened
 from gpucube.engine.gather import find_valid
 from gpucube.errors import InputError
@@ -32,7 +32,7 @@ class Iterate:
     held: list[np.ndarray] | None  # the concentrations, if they do not follow from a pass alone
     eps: float
 
-    @cached
+    @cached_property
     def sums(self) -> Sums:
         if len(self.parts) == 1:
             return self.parts[0]
@@ -42,7 +42,7 @@ class Iterate:
         sums = sums or self.sums
         return float(np.sqrt(sums.error / (sums.power or 1)))
 
-    @cached
+    @cached_property
     def problem(self) -> tuple[np.ndarray, np.ndarray]:
         """A model and points whose least squares, band by band, give the best spectra.
 

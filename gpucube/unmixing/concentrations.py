@@ -1,6 +1,7 @@
 """MCR-ALS's pass over a cube: its concentrations, and the sums from which the spectra follow."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,6 @@ from gpucube.backends import to_host
 from gpucube.backends.host.least_squares import reduce_problem
 from gpucube.backends.host.small import qr
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile, padded
-from gpucube.caching import cached
 from gpucube.engine.bands import probe, widened
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import LookedUp
@@ -111,7 +111,7 @@ class Member:
         is_precise = 4 * eps * size < needed * sums.error * np.sqrt(sums.n_pixels)
         return bool(is_precise) and not self._has_copies
 
-    @cached
+    @cached_property
     def _has_copies(self) -> bool:
         """Their rounding errors would add up, where those of other pixels cancel."""
         return bool(commonest(self.pixels, probe(self.pixels, self.good)).any())

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from gpucube.caching import cached
 from gpucube.engine.parameters import chosen_components, numbers
 from gpucube.engine.saving import storable
 from gpucube.errors import InputError
@@ -99,7 +99,7 @@ class Rules:
     def has_function(self) -> bool:
         return bool(self.function or self.pixel_function)
 
-    @cached
+    @cached_property
     def runs_along(self) -> bool:
         """Whether a row of the factor depends on the others."""
         return bool(self.unimodal.any() or self.normalized.any() or self.function)

@@ -106,7 +106,7 @@ def test_pixels_cross_the_link_once_in_their_stored_dtype(emulator):
 
 
 @pytest.mark.parametrize("limit", [None, 200_000])
-def test_a_cube_larger_than_the_device_streams(emulator, limit, monkeypatch):
+def test_a_cube_larger_than_the_device_streams(cupy, device_memory, limit, monkeypatch):
     cube = scene(100, 40, 3).cube
     before = memory.usage.peak = memory.usage.now
     monkeypatch.setattr(settings, "device_bytes", before + cube.nbytes // 2)

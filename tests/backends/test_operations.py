@@ -177,14 +177,16 @@ def check_assignment(ops, case, n_clusters, normalise):
     moves = ops.assign(tile, decoding, prepared, labels, asarray(weights), None, nearest)
     ops.distances(tile, decoding, prepared, every)
     assert to_host(labels).tolist() == new.tolist()
-    assert_close(to_host(every), squares, tolerance(real))
-    assert_close(to_host(nearest), squares.min(axis=1), tolerance(real))
+    # A distance of 0 has no relative error: normalising rounds a pixel by an ulp of 1.
+    rounding = normalise * np.finfo(real).eps ** 2
+    assert_close(to_host(every), squares, tolerance(real), rounding)
+    assert_close(to_host(nearest), squares.min(axis=1), tolerance(real), rounding)
     change = (new == np.arange(n_clusters)[:, None]) * 1.0 - (old == np.arange(n_clusters)[:, None])
     assert_close(to_host(moves.sums), change * weights @ np.nan_to_num(points), tolerance(real))
     assert np.array_equal(to_host(moves.sizes), change @ np.column_stack([weights, weights > 0]))
     norms = np.nansum((weights * (points**2).sum(axis=1))[old < 0])
     expected = [np.sum(valid & (new != old)), norms, np.nansum(weights * squares.min(axis=1))]
-    np.testing.assert_allclose(to_host(moves.tallies), expected, tolerance(real))
+    np.testing.assert_allclose(to_host(moves.tallies), expected, tolerance(real), 2 * rounding)
 
 
 @pytest.mark.parametrize("normalise", [False, True])

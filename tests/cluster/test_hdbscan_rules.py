@@ -171,7 +171,7 @@ def peak_of(call, backend):
 
 @pytest.mark.parametrize("n_components", [3, 16])
 def test_a_file_ten_times_the_limit_needs_the_sample_that_the_error_names(
-    backend, n_components, tmp_path
+    backend, n_components, tmp_path, device_memory
 ):
     side, bands = (36, 120) if support.is_slow(backend) else (300, 120)
     cube = scene(side, bands, 3).cube
@@ -189,7 +189,7 @@ def test_a_file_ten_times_the_limit_needs_the_sample_that_the_error_names(
 
 
 @pytest.mark.slow
-def test_many_neighbours_take_little_memory(backend):
+def test_many_neighbours_take_little_memory(backend, device_memory):
     n_points, size = (400, 90) if support.is_slow(backend) else (200_000, 5000)
     points = np.random.default_rng(0).normal(size=(n_points, 8)).astype("f4") * 0.5 ** np.arange(
         8, dtype="f4"

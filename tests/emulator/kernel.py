@@ -23,6 +23,7 @@ _UNDEFINED_BEHAVIOUR = (
     "-fsanitize=alignment,bounds,signed-integer-overflow,shift,integer-divide-by-zero",
     "-fsanitize-undefined-trap-on-error",
 )
+_FUSED = ("-ffp-contract=fast", "-march=native")
 _RACES = ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
 
 AVAILABLE = sys.platform == "linux" and shutil.which("g++") is not None
@@ -74,13 +75,14 @@ def _runtime():
 
 
 @cache
-def _load(code, name, defines, race_check):
+def _load(code, name, defines, race_check, fused):
     source = (
         f'#include "cuda.h"\n#line 1 "kernel.cu"\n{code}\n#line 1 "export"\nEMU_EXPORT({name})\n'
     )
     for array in sorted(set(re.findall(r"extern\s+__shared__[^;]*?(\w+)\s*\[\s*\]", code))):
         source += f'asm(".set {array}, emu_dynamic");\n'
     flags = (*_KERNEL, *(_RACES if race_check else _UNDEFINED_BEHAVIOUR), *defines)
+    flags += _FUSED if fused else ()
     path = _build(source, flags, (str(_runtime()[0]),))
     library, text = ctypes.PyDLL(str(path)), ctypes.create_string_buffer(1024)
     library.emu_dynamic_address.restype = ctypes.c_void_p
@@ -91,7 +93,7 @@ def _load(code, name, defines, race_check):
 def launch(code, name, options, grid, block, arguments, shared_bytes=0):
     """Run a kernel. Arrays must come from `memory`."""
     defines = tuple(option for option in options if option.startswith("-D"))
-    path, library, signature = _load(code, name, defines, settings.race_check)
+    path, library, signature = _load(code, name, defines, settings.race_check, settings.fused)
     grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
     too_large = math.prod(block) > 1024 or max(grid[1:]) > 65535 or grid[0] >= 2**31
     if min(grid + block) < 1 or too_large:

@@ -24,7 +24,7 @@ class usage:
     now = peak = 0
 
 
-def _count(n_bytes):
+def count(n_bytes):
     with _lock:
         usage.now += n_bytes
         usage.peak = max(usage.peak, usage.now)
@@ -44,8 +44,8 @@ class Allocation(mmap.mmap):
             ctypes.memset(address + _PAGE, self.poison, room)
         for guard in (address, address + _PAGE + room):
             assert _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(_PAGE), 0) == 0
-        _count(n_bytes)
-        weakref.finalize(self, _count, -n_bytes)
+        count(n_bytes)
+        weakref.finalize(self, count, -n_bytes)
         return self
 
     def damaged(self):

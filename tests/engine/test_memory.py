@@ -18,6 +18,8 @@ from tests import support
 from tests.emulator import memory, settings
 from tests.support import SIX, assert_same_result, result_of, six_methods, write_envi
 
+pytestmark = pytest.mark.usefixtures("device_memory")
+
 
 @contextmanager
 def peak_bytes(backend):
@@ -86,10 +88,8 @@ def all_kinds(base):
 
 
 @pytest.mark.parametrize("stored", ["f4", "u2 by band"])
-def test_each_step_stays_within_what_it_declares(backend, stored, monkeypatch, request):
-    if backend == "cupy":
-        request.getfixturevalue("emulator")
-    side, tile = (48, 1024) if backend == "cupy" else (140, 8192)
+def test_each_step_stays_within_what_it_declares(backend, stored, monkeypatch):
+    side, tile = (48, 1024) if support.is_slow(backend) else (140, 8192)
     values, endmembers, amounts = scene(side, 20, 3)
     cube = values
     if stored != "f4":
@@ -146,13 +146,13 @@ def test_a_file_ten_times_the_limit(backend, name, interleave, tmp_path):
 
 @pytest.mark.parametrize("share", [0.3, 1.2])
 @pytest.mark.parametrize("name", SIX)
-def test_a_gpu_that_has_less_than_it_says_goes_on(emulator, name, share, monkeypatch):
+def test_a_gpu_that_has_less_than_it_says_goes_on(cupy, name, share, monkeypatch):
     cube, endmembers, _ = scene(60, 60, 3)
     cube, model = support.LAYOUTS["bil"](cube), six_methods(endmembers, backend="cupy")[name]
     model.set_params(**({"max_samples": 400, "random_state": 0} if name == "hdbscan" else {}))
     expected = result_of(clone(model).set_params(backend="numpy").fit(cube), cube)
     gc.collect()
-    monkeypatch.setattr(emulator.cuda.runtime, "memGetInfo", lambda: (8 << 30, 8 << 30))
+    monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: (8 << 30, 8 << 30))
     monkeypatch.setattr(settings, "device_bytes", memory.usage.now + int(share * cube.nbytes))
     assert_same_result(result_of(model.fit(cube), cube), expected)
 
@@ -178,17 +178,17 @@ def test_a_tile_that_fails_after_it_moved_its_labels_counts_once(cupy, resident,
 
 
 @pytest.mark.parametrize("left", [8_000, 100_000])
-def test_resident_pixels_give_way_before_tiles_become_tiny(emulator, left, monkeypatch):
+def test_resident_pixels_give_way_before_tiles_become_tiny(cupy, left, monkeypatch):
     cube, sizes = scene(100, 40, 3).cube, []
     gc.collect()
-    monkeypatch.setattr(emulator.cuda.runtime, "memGetInfo", lambda: (8 << 30, 8 << 30))
+    monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: (8 << 30, 8 << 30))
     monkeypatch.setattr(settings, "device_bytes", memory.usage.now + cube.nbytes + left)
     with gpucube.progress(lambda label, done, _: label == "Projecting" and sizes.append(done)):
         gpucube.PCA(2, backend="cupy").fit_transform(cube)
     assert sizes[1] > 1000
 
 
-def test_a_gpu_with_no_room_at_all_says_so(emulator, monkeypatch):
+def test_a_gpu_with_no_room_at_all_says_so(cupy, monkeypatch):
     monkeypatch.setattr(settings, "device_bytes", memory.usage.now + 3000)
     with pytest.raises(MemoryError):
         gpucube.NNLS(np.eye(2, 30), backend="cupy").transform(np.ones((900, 30), "f4"))

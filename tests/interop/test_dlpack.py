@@ -95,6 +95,7 @@ def test_the_work_runs_on_the_tensors_stream(mock_torch, emulator, method):
         support.assert_same_result(result.values, support.result_of(model, IMAGE))
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(support.EMULATED, reason="needs a GPU")
 def test_real_cuda_tensors_on_a_busy_stream():
     torch = pytest.importorskip("torch")

@@ -38,12 +38,12 @@ def launch(
     """
     if min(grid) < 1:  # CuPy would run one block
         return
-    function = _compiled(kernel, template, cupy.cuda.runtime.getDevice())
+    function = compiled(kernel, template, cupy.cuda.runtime.getDevice())
     function(grid, (block,), tuple(map(_checked, arguments)), shared_mem=shared_bytes)
 
 
 @cache
-def _compiled(kernel: str, template: tuple[Any, ...], device: int) -> Any:
+def compiled(kernel: str, template: tuple[Any, ...], device: int) -> Any:
     file, _, name = kernel.partition(".")
     name = specialisation(name, template)
     module = cupy.RawModule(code=text(f"{file}.cu"), options=OPTIONS, name_expressions=[name])

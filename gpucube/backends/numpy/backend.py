@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,6 @@ from gpucube.backends.numpy import (
 )
 from gpucube.backends.numpy.simd import LANES
 from gpucube.backends.protocol import Edges, Marks, Tree
-from gpucube.caching import cached
 
 _SMALLEST_TILE = 4 << 20  # of a large job: below it, Python takes much of the time
 _HANDOVER = 5 << 18  # bytes whose work takes as long as giving a tile to a thread
@@ -51,7 +51,7 @@ class NumpyBackend:
         self.n_workers = n_threads
         self._thread_name = f"gpucube-{id(self)}"
 
-    @cached
+    @cached_property
     def _pool(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(self.n_workers, self._thread_name)
 

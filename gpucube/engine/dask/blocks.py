@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Generator
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
@@ -14,7 +14,6 @@ import numpy as np
 
 from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Backend, Tile
-from gpucube.caching import cached
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget
 from gpucube.engine.dask import tasks
@@ -66,7 +65,7 @@ class Blocks(Spectra):
     def backend_name(self) -> str:
         return self._workers.backend_name
 
-    @cached
+    @cached_property
     def _valid(self) -> Any:
         return None if self._own_valid is None else self._own_valid.persist()
 

@@ -5,6 +5,7 @@ import uuid
 from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import cloudpickle
@@ -12,7 +13,6 @@ import dask
 
 from gpucube import backends
 from gpucube.backends.protocol import Backend
-from gpucube.caching import cached
 from gpucube.engine.budget import Budget
 from gpucube.engine.dask.tasks import Parcel, Settings
 from gpucube.errors import BackendError
@@ -30,7 +30,7 @@ class Workers(Budget):
             raise BackendError('cuML needs all pixels on one GPU: use backend="cupy" with Dask.')
         self.settings, self.client = Settings(backend, limit, n_jobs), active_client()
 
-    @cached
+    @cached_property
     def _answer(self) -> tuple[str, int]:
         return dask.delayed(_describe)(tuple(self.settings)).compute()
 
@@ -38,7 +38,7 @@ class Workers(Budget):
     def backend_name(self) -> str:
         return self._answer[0]
 
-    @cached
+    @cached_property
     def _room(self) -> int:
         each = self._answer[1] if self.limit is None else min(self._answer[1], self.limit // 2)
         return each * max(1, len(self.client.nthreads()) if self.client else 1)
