@@ -5,33 +5,32 @@
 // A warp takes 32 pixels, and its lanes take neighbouring bands. The atomics add integers, and a
 // clean tile makes none.
 template <typename Stored>
-__global__ void census(TILE_PARAMETERS, const WideOf<Stored>* __restrict__ fill, bool* __restrict__ usable,
-                       long long* counts) {
+__global__ void __launch_bounds__(4 * WARP, sizeof(Stored) <= 4 ? 6 : 4)
+    census(TILE_PARAMETERS, const WideOf<Stored>* __restrict__ fill, bool* __restrict__ usable, long long* counts) {
   const Tile<Stored> tile TILE;
   const long long first = warp_index() * WARP;
   if (first >= n_pixels) return;
   const int lane = lane_index(), count = tile.count_from(first, WARP);
   const unsigned existing = ALL_LANES >> (WARP - count);
   const unsigned masked = __ballot_sync(ALL_LANES, lane < count && !tile.is_valid(first + lane));
-  const Stored* rows = values + first * n_bands;
   auto* totals = reinterpret_cast<unsigned long long*>(counts);
 
   unsigned missing = masked, unlike_fill = 0;  // one bit for each pixel
   for (int index = lane; index < n_bands; index += WARP) {
     const Band<Stored> band = tile.band(index);
-    const WideOf<Stored> filling = fill[index];
-    unsigned absent = 0, unlike = 0;
+    Stored raw[WARP];
+    tile.load(first, count, index, raw);
+    unsigned absent = masked;
 #pragma unroll
-    for (int i = 0; i < WARP; ++i) {
-      const Stored value = rows[min(i, count - 1) * n_bands + index];
-      absent |= unsigned(!band.has_value(value)) << i;
-      unlike |= unsigned(WideOf<Stored>(value) != filling) << i;
-    }
-    absent = (absent | masked) & existing;
+    for (int i = 0; i < WARP; ++i) absent |= unsigned(!band.has_value(raw[i])) << i;
+    absent &= existing;
     if (absent) atomicAdd(totals + index, static_cast<unsigned long long>(__popc(absent)));
     if (band.gain == 0) continue;
     missing |= absent;
-    unlike_fill |= unlike;
+    if (unlike_fill == ALL_LANES) continue;  // as it mostly is after the lane's first band
+    const WideOf<Stored> filling = fill[index];
+#pragma unroll
+    for (int i = 0; i < WARP; ++i) unlike_fill |= unsigned(WideOf<Stored>(raw[i]) != filling) << i;
   }
   for (int gap = WARP / 2; gap > 0; gap /= 2) {
     missing |= __shfl_xor_sync(ALL_LANES, missing, gap);
@@ -45,11 +44,13 @@ __global__ void census(TILE_PARAMETERS, const WideOf<Stored>* __restrict__ fill,
 
 constexpr int SIDE = 64;         // bands along a block's square of products, and threads in a block
 constexpr int HALF = SIDE / 2;   // a square has four quadrants
-constexpr int STAGE = 16;        // pixels in shared memory at a time
+
+// Pixels in shared memory at a time. As many wait in registers.
+template <typename Stored> constexpr int STAGE_OF = sizeof(Stored) <= 4 ? 16 : 4;
 
 // Adds the staged pixels to a thread's 4 x 4 products in each quadrant that is needed.
-template <bool DIAGONAL, bool NARROW, typename Real>
-__device__ __forceinline__ void multiply(const Real (*left)[SIDE], const Real (*right)[SIDE], int row,
+template <bool DIAGONAL, bool NARROW, typename Real, int STAGE>
+__device__ __forceinline__ void multiply(const Real (&left)[STAGE][SIDE], const Real (&right)[STAGE][SIDE], int row,
                                          int column, Real (&products)[8][8]) {
 #pragma unroll 4
   for (int i = 0; i < STAGE; ++i) {
@@ -66,17 +67,14 @@ __device__ __forceinline__ void multiply(const Real (*left)[SIDE], const Real (*
   }
 }
 
-// Decodes one band of a stage's pixels into shared memory, and returns their sum. The loads do not
-// wait for the flags: rows past the end repeat the last, and unusable ones become 0 afterwards.
-template <typename Stored>
-__device__ __forceinline__ RealOf<Stored> stage(const Stored* rows, int n_bands, int count, unsigned usable,
-                                                const Band<Stored>& band, RealOf<Stored> (*staged)[SIDE]) {
+// Decodes one band of a stage's pixels into shared memory, and returns their sum. Unusable pixels become 0.
+template <typename Stored, int STAGE>
+__device__ __forceinline__ RealOf<Stored> stage(const Stored (&raw)[STAGE], unsigned usable, const Band<Stored>& band,
+                                                RealOf<Stored> (&staged)[STAGE][SIDE]) {
+  if (band.gain == 0) usable = 0;
   RealOf<Stored> sum = 0;
 #pragma unroll
-  for (int i = 0; i < STAGE; ++i) {
-    const RealOf<Stored> decoded = band.decode(rows[min(i, count - 1) * n_bands + band.index]);
-    sum += staged[i][threadIdx.x] = usable >> i & 1 ? decoded : RealOf<Stored>(0);
-  }
+  for (int i = 0; i < STAGE; ++i) sum += staged[i][threadIdx.x] = usable & 1u << i ? band.decode_known(raw[i]) : 0;
   return sum;
 }
 
@@ -89,6 +87,7 @@ template <typename Stored>
 __global__ void __launch_bounds__(SIDE, 1)
     sum_products(TILE_PARAMETERS, const bool* __restrict__ usable, int chunk, int pitch, double* __restrict__ partials) {
   using Real = RealOf<Stored>;
+  constexpr int STAGE = STAGE_OF<Stored>;
   const Tile<Stored> tile TILE;
   __shared__ __align__(16) Real left[STAGE][SIDE];
   __shared__ __align__(16) Real right[STAGE][SIDE];
@@ -98,7 +97,8 @@ __global__ void __launch_bounds__(SIDE, 1)
   const bool diagonal = down == across, narrow = n_bands - across * SIDE <= HALF;
   const Band<Stored> left_band = tile.band(down * SIDE + threadIdx.x);
   const Band<Stored> right_band = tile.band(across * SIDE + threadIdx.x);
-  const int lane = lane_index(), row = threadIdx.x / 8 * 4, column = threadIdx.x % 8 * 4;
+  // Of four neighbouring lanes, two share each quad of rows and two each quad of columns: that halves the loads' cost.
+  const int lane = lane_index(), row = (threadIdx.x / 16 * 2 + lane % 2) * 4, column = lane / 2 % 8 * 4;
   double* slice = partials + static_cast<long long>(blockIdx.y) * (pitch + 1) * pitch;
   double* square = slice + static_cast<long long>(down * SIDE + row) * pitch + across * SIDE + column;
 
@@ -106,12 +106,20 @@ __global__ void __launch_bounds__(SIDE, 1)
     Real products[8][8] = {};
     double sum = 0;
     const long long end = min(n_pixels, start + chunk);
-    for (long long first = start; first < end; first += STAGE) {
+    Stored raw_left[STAGE], raw_right[STAGE] = {};
+    unsigned char flag;
+    auto fetch = [&](long long first) {
       const int count = tile.count_from(first, STAGE);
-      const unsigned flags = __ballot_sync(ALL_LANES, lane < count && usable[first + lane]);
-      const Stored* rows = values + first * n_bands;
-      sum += stage(rows, n_bands, count, flags, left_band, left);
-      if (!diagonal) stage(rows, n_bands, count, flags, right_band, right);
+      flag = lane < count ? reinterpret_cast<const unsigned char*>(usable)[first + lane] : 0;
+      tile.load(first, count, left_band.index, raw_left);
+      if (!diagonal) tile.load(first, count, right_band.index, raw_right);
+    };
+    fetch(start);
+    for (long long next = start + STAGE; next < end + STAGE; next += STAGE) {
+      const unsigned flags = __ballot_sync(ALL_LANES, flag);
+      if (diagonal) sum += stage(raw_left, flags, left_band, left);
+      else stage(raw_left, flags, left_band, left), stage(raw_right, flags, right_band, right);
+      if (next < end) fetch(next);  // it arrives during the products
       __syncthreads();
       if (diagonal && narrow) multiply<true, true>(left, left, row, column, products);
       else if (diagonal) multiply<true, false>(left, left, row, column, products);

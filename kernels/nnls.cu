@@ -48,12 +48,13 @@ __global__ void pivot(const Real* __restrict__ points, long long n_points, int n
   if (wrong) out[row * n_unknowns] = UNSOLVED;
 }
 
-// Most problems give a lane one unknown, so unrolling would only add code.
-#define FOR_OWN_UNKNOWNS(j) _Pragma("unroll 1") for (int j = lane_index(); j < n_unknowns; j += WARP)
+// With FEW unknowns a lane has at most one, and this is no loop.
+#define FOR_OWN_UNKNOWNS(j) \
+  _Pragma("unroll 1") for (int j = lane_index(), more = true; more && j < n_unknowns; j += WARP, more = !FEW)
 
 // Lawson and Hanson's method for one point. All lanes take the same branches, and lane j % 32 looks
 // after unknown j. Each method ends with the warp's writes visible to all its lanes.
-struct ActiveSet {
+template <bool FEW> struct ActiveSet {
   static constexpr int HELD = -1;
   const double* __restrict__ gram;
   int gram_pitch, n_unknowns, n_free;
@@ -185,15 +186,15 @@ struct ActiveSet {
 
 // Solves the marked points. A warp scans `share` consecutive points, and solves one at a time. Its work
 // space is in dynamic shared memory or, if that is too small, in `spill`.
-template <typename Real, bool SPILLED>
+template <typename Real, bool FEW>
 __global__ void active_set(const Real* __restrict__ points, long long n_points, int n_dimensions, int n_unknowns,
                            const double* __restrict__ columns, const double* __restrict__ gram, int gram_pitch,
                            const double* __restrict__ rescale, int n_summed, int rank, int share,
                            double* spill, Real* out) {
   extern __shared__ double shared_work[];
   const int lane = lane_index(), work_size = n_unknowns * (7 + rank);
-  double* work = SPILLED ? spill + warp_index() * work_size : shared_work + threadIdx.x / WARP * work_size;
-  ActiveSet solver(gram, gram_pitch, n_unknowns, work);
+  double* work = !FEW && spill ? spill + warp_index() * work_size : shared_work + threadIdx.x / WARP * work_size;
+  ActiveSet<FEW> solver(gram, gram_pitch, n_unknowns, work);
   const long long end = min(n_points, (warp_index() + 1) * share);
 
   for (long long first = warp_index() * share; first < end; first += WARP) {

@@ -19,30 +19,29 @@ __global__ void decode(TILE_PARAMETERS, const int* __restrict__ bands, int width
 // out (n_pixels, width) = decoded @ weights (n_bands, pitch), and NaN for missing pixels.
 // A block makes 4 * QUADS columns. The blocks of one run of pixels are neighbours, to share reads.
 template <typename Stored, int QUADS>
-__global__ void __launch_bounds__(WARPS * WARP, 1)
+__global__ void __launch_bounds__(WARPS * WARP, BLOCKS_OF<Stored>)
     project(TILE_PARAMETERS, const RealOf<Stored>* __restrict__ weights, int pitch, int width,
             RealOf<Stored>* __restrict__ out) {
   using Real = RealOf<Stored>;
   const Tile<Stored> tile TILE;
-  __shared__ Square<Real> squares[WARPS];
-  const int n_panels = pitch / PANEL, first_column = blockIdx.x % n_panels * PANEL;
-  const int lane = lane_index(), warp = threadIdx.x / WARP;
-  const long long first = (static_cast<long long>(blockIdx.x / n_panels) * WARPS + warp) * WARP;
+  constexpr int PIXELS = PIXELS_OF<Stored>;
+  __shared__ Square<Real, PIXELS * WARP> squares[WARPS];
+  const int n_panels = pitch / PANEL, first_column = blockIdx.x % n_panels * PANEL, warp = threadIdx.x / WARP;
+  const long long first = (static_cast<long long>(blockIdx.x / n_panels) * WARPS + warp) * PIXELS * WARP;
   if (first >= n_pixels) return;
-  const int count = tile.count_from(first, WARP);
-  Square<Real>& square = squares[warp];
+  const int count = tile.count_from(first, PIXELS * WARP);
 
-  Real sums[4 * QUADS] = {};
-  for (int first_band = 0; first_band < n_bands; first_band += WARP) {
-    stage(tile, first, count, first_band, square);
-    const Real* rows = weights + static_cast<long long>(first_band) * pitch + first_column;
-    const int depth = min(WARP, n_bands - first_band);
-#pragma unroll 4
-    for (int b = 0; b < depth; ++b) add_multiple<QUADS>(sums, square[lane][b], rows + b * pitch);
+  Real sums[PIXELS][4 * QUADS] = {};
+  each_band(tile, first, count, n_bands, squares[warp], [&](int p, int band, Real x) {
+    add_multiple<QUADS>(sums[p], x, weights + first_column + static_cast<long long>(band) * pitch);
+  });
+
+#pragma unroll
+  for (int p = 0; p < PIXELS; ++p) {
+    const int own = p * WARP + lane_index(), n_rows = min(count - p * WARP, WARP);
+    const bool wanted = own < count && tile.is_valid(first + own);
+    write_rows<4 * QUADS>(sums[p], wanted, squares[warp], first + p * WARP, n_rows, first_column, width, out);
   }
-
-  const bool wanted = lane < count && tile.is_valid(first + lane);
-  write_rows<4 * QUADS>(sums, wanted, square, first, count, first_column, width, out);
 }
 
 // out (n_pixels) = the norm of decoded - amounts (n_pixels, n_spectra) @ spectra (n_spectra, pitch).
@@ -80,37 +79,34 @@ __global__ void __launch_bounds__(WARPS * WARP, 1)
 // factors is (n_means, pitch / PANEL, pitch, PANEL) and upper triangular, so a panel needs no bands past its own.
 // A block takes one mean. The blocks of one run of pixels are neighbours, to share reads.
 template <typename Stored>
-__global__ void __launch_bounds__(WARPS * WARP, 1)
+__global__ void __launch_bounds__(WARPS * WARP, BLOCKS_OF<Stored>)
     mahalanobis(TILE_PARAMETERS, const RealOf<Stored>* __restrict__ means, const RealOf<Stored>* __restrict__ factors,
                 int n_means, int pitch, RealOf<Stored>* __restrict__ out) {
   using Real = RealOf<Stored>;
   const Tile<Stored> tile TILE;
-  __shared__ Square<Real> squares[WARPS];
-  const int lane = lane_index(), warp = threadIdx.x / WARP;
+  constexpr int PIXELS = PIXELS_OF<Stored>;
+  __shared__ Square<Real, PIXELS * WARP> squares[WARPS];
+  const int warp = threadIdx.x / WARP;
   const long long which = blockIdx.x % n_means;
-  const long long first = (static_cast<long long>(blockIdx.x / n_means) * WARPS + warp) * WARP;
+  const long long first = (static_cast<long long>(blockIdx.x / n_means) * WARPS + warp) * PIXELS * WARP;
   if (first >= n_pixels) return;
-  const int count = tile.count_from(first, WARP);
+  const int count = tile.count_from(first, PIXELS * WARP);
   const Real* mean = means + which * pitch;
-  Square<Real>& square = squares[warp];
 
-  Real total = 0;
+  Real totals[PIXELS] = {};
   for (int column = 0; column < pitch; column += PANEL) {
     const Real* panel = factors + (which * pitch + column) * pitch;
-    const int end = min(column + PANEL, n_bands);
-    Real sums[PANEL] = {};
-    for (int first_band = 0; first_band < end; first_band += WARP) {
-      stage(tile, first, count, first_band, square);
-      const int depth = min(WARP, end - first_band);
-      // Four bands of doubles at once would spill registers on sm_120.
-#pragma unroll(sizeof(Real) == 8 ? 2 : 4)
-      for (int b = 0; b < depth; ++b) {
-        add_multiple<PANEL / 4>(sums, square[lane][b] - mean[first_band + b], panel + (first_band + b) * PANEL);
-      }
-    }
+    Real sums[PIXELS][PANEL] = {};
+    each_band(tile, first, count, min(column + PANEL, n_bands), squares[warp], [&](int p, int band, Real x) {
+      add_multiple<PANEL / 4>(sums[p], x - mean[band], panel + band * PANEL);
+    });
 #pragma unroll
-    for (int k = 0; k < PANEL; ++k) total += sums[k] * sums[k];
+    for (int k = 0; k < PIXELS * PANEL; ++k) totals[k / PANEL] += sums[k / PANEL][k % PANEL] * sums[k / PANEL][k % PANEL];
   }
-  if (lane >= count) return;
-  out[(first + lane) * n_means + which] = tile.is_valid(first + lane) && isfinite(total) ? total : Real(not_a_number());
+#pragma unroll
+  for (int p = 0; p < PIXELS; ++p) {
+    const long long pixel = first + p * WARP + lane_index();
+    if (pixel >= n_pixels) return;
+    out[pixel * n_means + which] = tile.is_valid(pixel) && isfinite(totals[p]) ? totals[p] : Real(not_a_number());
+  }
 }

@@ -20,7 +20,7 @@ __device__ __forceinline__ void share_amounts(const Real* own, const Real* scale
 }
 
 template <typename Stored>
-__global__ void __launch_bounds__(WARPS * WARP, 1)
+__global__ void __launch_bounds__(WARPS * WARP, sizeof(Stored) <= 4 ? 3 : 1)
     residual_sums(TILE_PARAMETERS, const RealOf<Stored>* __restrict__ amounts,
                   const RealOf<Stored>* __restrict__ scales, int n_spectra,
                   const RealOf<Stored>* __restrict__ spectra, int pitch,
@@ -41,15 +41,18 @@ __global__ void __launch_bounds__(WARPS * WARP, 1)
     const int count = tile.count_from(first, WARP);
     const Real* own = amounts + (first + min(lane, count - 1)) * n_spectra;
     const bool present = lane < count && own[0] == own[0];
-    const unsigned all_present = __ballot_sync(ALL_LANES, present);
     Real left[WARP];
     if (column < n_bands) {
+      Stored raw[WARP];
+      tile.load(first, count, column, raw);
 #pragma unroll
-      for (int i = 0; i < WARP; ++i) left[i] = band.decode(values[(first + min(i, count - 1)) * n_bands + column]);
+      for (int i = 0; i < WARP; ++i) left[i] = band.decode(raw[i]);
     } else {
+      Tile<Real>{amounts, nullptr, n_pixels, n_spectra}.load(first, count, amount, left);
 #pragma unroll
-      for (int i = 0; i < WARP; ++i) left[i] = amounts[(first + min(i, count - 1)) * n_spectra + amount] * scales[amount];
+      for (int i = 0; i < WARP; ++i) left[i] *= scales[amount];
     }
+    const unsigned all_present = __ballot_sync(ALL_LANES, present);
     for (int k = 0; spectra && k < n_spectra; k += GROUP) {
       share_amounts(own, scales, k, n_spectra, present, quads);
       Real spectrum[GROUP];
@@ -63,7 +66,7 @@ __global__ void __launch_bounds__(WARPS * WARP, 1)
         for (int j = 0; j < GROUP; ++j) left[i] -= quads[j / 4][i].at[j % 4] * spectrum[j];
       }
     }
-    share_amounts(own, scales, first_row, n_spectra, present, quads);
+    if (!spectra || n_spectra > GROUP) share_amounts(own, scales, first_row, n_spectra, present, quads);
     Real sums[GROUP + 1] = {};
 #pragma unroll
     for (int i = 0; i < WARP; ++i) {

@@ -21,13 +21,15 @@ template <typename Stored> struct Band {
   Real gain, offset;
 
   __device__ __forceinline__ bool has_value(Stored value) const {
-    return Wide(value) != nodata && isfinite(Real(Wide(value) - shift));
+    return isfinite(Wide(value) != nodata ? Real(Wide(value) - shift) : Real(infinity()));
   }
 
+  __device__ __forceinline__ Real decode_known(Stored value) const { return Real(Wide(value) - shift) * gain + offset; }
+
   __device__ __forceinline__ Real decode(Stored value) const {
-    const Real decoded = Real(Wide(value) - shift) * gain + offset;
-    const Real marked = Wide(value) == nodata ? Real(not_a_number()) : decoded;
-    return gain == 0 ? Real(0) : marked;
+    const Real decoded = decode_known(value);
+    const Real otherwise = gain == 0 ? Real(0) : Real(not_a_number());  // the same for all of a band's values
+    return (Wide(value) != nodata) & (gain != 0) ? decoded : otherwise;
   }
 };
 
@@ -53,6 +55,22 @@ template <typename Stored> struct Tile {
   }
 
   __device__ __forceinline__ bool is_valid(long long pixel) const { return !valid || valid[pixel]; }
+
+  // One band of `count` pixels from `first` on, and then zeros. All the loads are under way together.
+  template <int MOST> __device__ __forceinline__ void load(long long first, int count, int band, Stored (&raw)[MOST]) const {
+    const char* start = reinterpret_cast<const char*>(values + first * n_bands + band);
+    // An address is then one multiply-add. Were the stride known, the compiler would keep every offset in registers.
+    int stride = n_bands;
+    asm volatile("" : "+r"(stride));
+    auto value = [&](int i) { return *reinterpret_cast<const Stored*>(start + static_cast<long long>(stride) * int(i * sizeof(Stored))); };
+    if (count == MOST) {
+#pragma unroll
+      for (int i = 0; i < MOST; ++i) raw[i] = value(i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < MOST; ++i) raw[i] = i < count ? value(i) : 0;
+    }
+  }
 };
 
 // Every kernel that reads a tile starts its parameters with these, and calls them TILE together.

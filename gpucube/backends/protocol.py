@@ -225,7 +225,6 @@ class Backend(Protocol):
     name: str
     xp: Any
     n_workers: int
-    uses_sketches: bool
     fan_out: int  # of trees
     library: Library | None
     shortages: tuple[type[Exception], ...]  # errors after which smaller tiles may succeed

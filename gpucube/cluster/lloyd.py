@@ -53,8 +53,7 @@ class Lloyd:
         self._pixels, self._space, self._decoding = pixels, space, space.decoding(pixels)
         self.labels = pixels.per_pixel(np.int32)
         self._weights = None if weights is None else pixels.given(weights, pixels.real)
-        is_sketched = pixels.backend.uses_sketches and not is_narrow(pixels.width)
-        self._axes = _leading_axes(pixels, space) if is_sketched else None
+        self._axes = None if is_narrow(pixels.width) else _leading_axes(pixels, space)
         self._sketchbook = None if self._axes is None else _Sketchbook.of(pixels, self._axes)
         self._variance: float | None = None
         self.n_valid = 0
@@ -288,9 +287,9 @@ class _Pass(Reduction):
         real = self.decoding.gain.dtype
         distances = backend.xp.empty(len(tile.values), real) if measure else None
         weights = self.weights and self.weights.read(tile)
-        book = self.sketchbook if backend.uses_sketches else None
-        sketches = book.sketches(tile) if book else None
         with self.labels.update(tile) as labels:
+            # Last, since a new one counts as written: nothing may run out of memory in between.
+            sketches = self.sketchbook.sketches(tile) if self.sketchbook else None
             moves = backend.assign(
                 tile, self.decoding, self.centres, labels, weights, sketches, distances
             )

@@ -142,6 +142,7 @@ class Pixels(ABC):
     def notes(self, bytes_per_pixel: int) -> Notes:
         owner = Notes(self, 0)
         owner.n_pixels = self.budget.reserve(owner, self.count, bytes_per_pixel)
+        self.budget.may_evict(owner)
         return owner
 
     def _with_room(self, call: Callable[[], Any]) -> Any:

@@ -72,7 +72,7 @@ class Notes:
     """An array for each tile that the budget has room for. The first pass writes it for good."""
 
     def __init__(self, pixels: "Pixels", n_pixels: int, arrays: Any = None) -> None:
-        self._xp, self.n_pixels = pixels.backend.xp, n_pixels
+        self._backend, self.n_pixels = pixels.backend, n_pixels
         self.arrays: dict[tuple[int, int], Array] = dict(arrays or {})
 
     def of(self, tile: Tile, shape: tuple[int, ...], dtype: Any) -> tuple[Array, bool] | None:
@@ -82,8 +82,14 @@ class Notes:
             return None
         is_written = key in self.arrays  # a pass visits each tile once
         if not is_written:
-            self.arrays[key] = self._xp.empty(shape, dtype)
+            try:
+                self.arrays[key] = self._backend.xp.empty(shape, dtype)
+            except self._backend.shortages:
+                return self.forget()
         return self.arrays[key], is_written
+
+    def forget(self) -> None:
+        self.arrays, self.n_pixels = {}, 0
 
 
 @dataclass(frozen=True)

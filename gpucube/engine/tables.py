@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.backends.protocol import Array, Backend, Decoding, Tile
+from gpucube.backends.protocol import CHUNK, Array, Backend, Decoding, Tile
+
+_WORTH_FOLDING = 32 * CHUNK
 
 
 def as_is(xp: Any, width: int, real: np.dtype) -> Decoding:
@@ -15,7 +17,13 @@ def as_is(xp: Any, width: int, real: np.dtype) -> Decoding:
 
 def known_sum(xp: Any, values: Array) -> Array:
     """Along the first axis, in float64 and without NaN."""
-    return xp.where(values == values, values, 0).sum(axis=0, dtype=np.float64)
+    known = xp.where(values == values, values, 0)
+    if len(known) >= _WORTH_FOLDING:  # CuPy would give a tall, narrow table to a single block
+        cut = len(known) // CHUNK * CHUNK
+        folded = known[:cut].reshape(-1, CHUNK, *known.shape[1:]).sum(axis=0, dtype=np.float64)
+        folded[: len(known) - cut] += known[cut:]
+        known = folded
+    return known.sum(axis=0, dtype=np.float64)
 
 
 def cross_products(backend: Backend, left: Array, right: Array) -> Array:

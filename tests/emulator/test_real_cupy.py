@@ -16,7 +16,7 @@ from tests.emulator import cupy as stand_in
 STORED = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
 REAL = STORED[-2:]
 SPECIALISATIONS = {
-    "assign.cu": {"assign": [(t,) for t in STORED], "distances": [(t,) for t in STORED]},
+    "assign.cu": {name: [(t,) for t in STORED] for name in ("sketch", "assign", "distances")},
     "labelled.cu": {"sum_stretches": [(t,) for t in STORED], "sum_labels": [(REAL[1],)]},
     "splitting.cu": {name: [(t,) for t in REAL] for name in ("widest_axes", "split_keys")},
     "neighbours.cu": {
@@ -41,7 +41,7 @@ SPECIALISATIONS = {
     },
     "nnls.cu": {
         "pivot": [(t, quads) for t in REAL for quads in (1, 2, 3)],
-        "active_set": [(t, spilled) for t in REAL for spilled in (0, 1)],
+        "active_set": [(t, few) for t in REAL for few in (0, 1)],
     },
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpucube.backends.cupy.launch import BLOCK, WARP, blocks_for, launch, tile_arguments
 from gpucube.backends.protocol import Centres, Decoding, Memory, Moves, Sketches, Tile
 
-_ENOUGH_BLOCKS = 2048  # fixed, since it changes the rounding
+_ENOUGH_BLOCKS = 1024  # fixed, since it changes the rounding
 _PIXELS_FOR_A_BLOCK = 4 * BLOCK  # at least, to be worth its own sums
 
 
@@ -23,14 +23,19 @@ def assign(
     with_sums: bool = True,
 ) -> Moves:
     (n_pixels, n_bands), n_clusters = tile.values.shape, len(centres.rows)
+    stored, template = tile_arguments(tile, decoding), (tile.values.dtype,)
+    if sketches and not sketches.ready:
+        sketching = sketches.axes, centres.tolerance, centres.normalise, sketches.rows
+        launch("assign.sketch", template, (blocks_for(n_pixels, BLOCK),), *stored, *sketching)
     n_blocks = min(blocks_for(n_pixels, _PIXELS_FOR_A_BLOCK), _ENOUGH_BLOCKS)
     partials = cupy.zeros((n_blocks, n_clusters, n_bands + 2), np.float64) if with_sums else None
     tallies = cupy.empty((n_blocks * BLOCK // WARP, 3), np.float64)
     tables = centres.rows, *centres.rows.shape, centres.columns, centres.columns.shape[1]
     bounds = centres.floors, centres.margins, centres.tolerance, centres.normalise
     results = labels, distances, partials, tallies
-    arguments = *tile_arguments(tile, decoding), *tables, *bounds, weights, *results
-    launch("assign.assign", (tile.values.dtype,), (n_blocks,), *arguments)
+    shortcut = centres.sketch_table, sketches and sketches.rows
+    arguments = *stored, *tables, *bounds, *shortcut, weights, *results
+    launch("assign.assign", template, (n_blocks,), *arguments)
     sums = cupy.empty((0, n_bands + 2), np.float64) if partials is None else partials.sum(axis=0)
     return Moves(sums[:, :n_bands], sums[:, n_bands:], tallies.sum(axis=0))
 

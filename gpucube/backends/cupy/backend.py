@@ -23,7 +23,7 @@ from gpucube.backends.cupy import (
 from gpucube.backends.cupy.launch import WARP
 from gpucube.backends.cupy.link import Downlink, Uplink
 
-_LARGEST_TILE = 2 << 30
+_LARGEST_TILE = 4 << 30
 _TILES_IN_MEMORY = 16
 
 
@@ -36,7 +36,6 @@ class CupyBackend:
     """Queues all work on the current stream, and waits for it only to bring results home."""
 
     name = "cupy"
-    uses_sketches = False  # a full pass runs at the speed of memory, with no divergence
     fan_out = WARP
     library: Any = None
     xp: Any = cupy

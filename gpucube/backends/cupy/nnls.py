@@ -32,7 +32,7 @@ def nnls(points: Any, problem: LeastSquares, out: Any) -> None:
     shared_bytes = work if spill is None else 0
     launch(
         "nnls.active_set",
-        (real, int(spill is not None)),
+        (real, int(n_unknowns <= WARP)),
         (n_blocks,),
         *arguments,
         shared_bytes=shared_bytes,

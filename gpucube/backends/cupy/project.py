@@ -6,6 +6,11 @@ from gpucube.backends.cupy.launch import BLOCK, WARP, blocks_for, launch, tile_a
 from gpucube.backends.protocol import PANEL, Decoding, Tile
 
 
+def _blocks(tile: Tile) -> int:
+    """For kernels whose threads take PIXELS_OF pixels each."""
+    return blocks_for(len(tile.values), BLOCK * (2 if tile.values.itemsize <= 4 else 1))
+
+
 def decode(tile: Tile, decoding: Decoding, bands: Any, out: Any) -> None:
     arguments = *tile_arguments(tile, decoding), bands, len(bands), out
     launch(
@@ -14,9 +19,9 @@ def decode(tile: Tile, decoding: Decoding, bands: Any, out: Any) -> None:
 
 
 def project(tile: Tile, decoding: Decoding, weights: Any, out: Any) -> None:
-    (n_pixels, width), pitch = out.shape, weights.shape[1]
+    width, pitch = out.shape[1], weights.shape[1]
     template = tile.values.dtype, blocks_for(min(width, PANEL), 4)
-    grid = (blocks_for(n_pixels, BLOCK) * (pitch // PANEL),)
+    grid = (_blocks(tile) * (pitch // PANEL),)
     arguments = *tile_arguments(tile, decoding), weights, pitch, width, out
     launch("project.project", template, grid, *arguments)
 
@@ -30,5 +35,5 @@ def residual_norms(tile: Tile, decoding: Decoding, amounts: Any, spectra: Any, o
 
 def mahalanobis(tile: Tile, decoding: Decoding, means: Any, factors: Any, out: Any) -> None:
     arguments = *tile_arguments(tile, decoding), means, factors, *means.shape, out
-    grid = (blocks_for(len(out), BLOCK) * len(means),)
+    grid = (_blocks(tile) * len(means),)
     launch("project.mahalanobis", (tile.values.dtype,), grid, *arguments)

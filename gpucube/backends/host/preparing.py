@@ -21,7 +21,7 @@ def prepare(
     floors, margins = np.zeros((2, width), real)
     tolerance = 2 * _EPS[real.itemsize] * (4 + n_bands**0.5)
     basis = np.empty((0, n_bands)) if axes is None else np.ascontiguousarray(axes)
-    table = np.zeros((width, len(basis) + 1), real)
+    table = np.zeros((width, PANEL), real)
     _fill(
         np.ascontiguousarray(centres, float),
         basis,

@@ -238,7 +238,8 @@ def _assign(
     tallies: Any,
 ) -> None:
     n_pixels, n_bands, (stored, axes, ready) = len(labels), values.shape[1], sketching
-    depth, sketched = centres[1].shape[1], stored.size > 0
+    sketched = stored.size > 0
+    depth = _SQUARE if sketched else centres[1].shape[1]
     n_groups = _GROUPS if ready else 1  # a group that has been decoded is decided at once
     for batch in range(0, n_pixels, n_groups * LANES):
         starts = range(batch, min(batch + n_groups * LANES, n_pixels), LANES)

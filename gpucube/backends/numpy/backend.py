@@ -41,7 +41,6 @@ _MOST_EXCESS = 1.25  # of a tile over the best size
 
 class NumpyBackend:
     name = "numpy"
-    uses_sketches = True
     fan_out = LANES
     library: Any = None
     xp: Any = np
