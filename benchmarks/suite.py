@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.cases import CASES, S
 from benchmarks.measure import Prepared
-from gpucube.backends import cupy_problem
+from gpucube.backends.cupy import problem
 from gpucube.bench.jobs import core_jobs
 from gpucube.bench.running import Subject
 
@@ -24,7 +24,7 @@ class Methods:
 
     def setup(self, name: str) -> None:
         case, self.prepared = _BY_NAME[name], None
-        if not case.workload.available or (case.backend == "cupy" and cupy_problem()):
+        if not case.workload.available or (case.backend == "cupy" and problem()):
             raise NotImplementedError  # asv's way to skip
         self.prepared = Prepared(case)
         self.result = self.prepared.ours()

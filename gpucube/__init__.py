@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpucube.errors import (
     BackendError,
+    BackendWarning,
     FormatError,
     GpucubeError,
     InputError,
@@ -62,6 +63,7 @@ __all__ = [
     "SOM",
     "VCA",
     "BackendError",
+    "BackendWarning",
     "BandGroups",
     "Constraints",
     "Cube",

@@ -17,6 +17,10 @@ class BackendError(GpucubeError, RuntimeError):
     """The backend that was asked for cannot run."""
 
 
+class BackendWarning(RuntimeWarning):
+    """There is a GPU, but it does not work, so "auto" computes on the CPU."""
+
+
 class MemoryLimitError(InputError):
     """`memory_limit` is too small for the job."""
 

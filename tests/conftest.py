@@ -20,11 +20,31 @@ elif os.environ.get("GPUCUBE_TEST_NO_POOL"):  # for compute-sanitizer
     __import__("cupy").cuda.set_allocator(None)
 os.environ["GPUCUBE_BACKEND"] = "numpy"
 
+# Each test judges the kernels for itself. Those that are about the verdict ask for `verdicts`.
+_verdicts = importlib.import_module("gpucube.backends.cupy.verdicts")
+_objection, _verdicts.objection = _verdicts.objection, lambda *_: None
+
+
+@pytest.fixture
+def verdicts(cupy, monkeypatch, tmp_path):
+    """A process that has not yet checked its GPU, on a machine that remembers no check."""
+    monkeypatch.setattr(_verdicts, "objection", _objection)
+    monkeypatch.setattr(_verdicts, "_known", {})
+    monkeypatch.setattr(_verdicts, "_folder", lambda: tmp_path / "verdicts")
+    monkeypatch.setattr(backends, "_warned", set())
+    monkeypatch.delenv("GPUCUBE_BACKEND")
+    return _verdicts
+
 
 @pytest.fixture(autouse=True)
 def _threads(monkeypatch):
     """Starting a Dask cluster sets this for the whole process."""
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+
+@pytest.fixture(autouse=support.NO_H5PY)
+def _skip_hdf5_files(monkeypatch):
+    monkeypatch.setattr("gpucube.io.hdf5.library", support.module)
 
 
 def pytest_itemcollected(item):

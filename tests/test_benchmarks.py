@@ -100,9 +100,10 @@ def test_the_sweep_runs(capsys, monkeypatch):
     assert float(capsys.readouterr().out.split("|")[-2].strip("* ")) > 0
 
 
-def test_the_benchmark_of_commands_runs(tmp_path):
+def test_the_benchmark_of_commands_runs(tmp_path, monkeypatch):
     from benchmarks import commands
 
+    monkeypatch.setenv("PYTHONPATH", str(support.ROOT))
     (line,) = commands.lines(tmp_path, 8, "reduce", 1)
     assert line.startswith("reduce")
     assert np.load(tmp_path / "result.npy").shape == (64, 10)

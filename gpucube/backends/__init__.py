@@ -2,18 +2,22 @@
 
 import os
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from gpucube.backends.cupy import INSTALL, problem
 from gpucube.backends.exchange import imported
 from gpucube.backends.protocol import Backend
-from gpucube.errors import BackendError, InputError
+from gpucube.errors import BackendError, BackendWarning, InputError
 
 NAMES = ("auto", "numpy", "cupy", "cuml")
+
+_warned: set[str] = set()
 
 
 def on_device(array: Any) -> bool:
@@ -49,13 +53,6 @@ def _device_bounds(array: Any) -> tuple[int, int]:
     return start, start + sum(map(abs, reaches)) + array.itemsize
 
 
-def cupy_problem() -> str | None:
-    """Say why the CuPy backend cannot run, or return None if it can."""
-    from gpucube.backends.cupy import problem
-
-    return problem()
-
-
 def wait_for(name: str) -> None:
     """Until the work that a backend has queued is done."""
     if name != "numpy":
@@ -69,14 +66,41 @@ def device_name(name: str) -> str:
     return runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
 
 
-def resolve(name: str, device_array: Any = None) -> str:
-    """The backend that a name stands for here. `device_array` is the input, if that is on a GPU."""
+def device_key(name: str) -> Any:
+    """Tells one machine's devices apart, in any process."""
+    return None if name == "numpy" else import_module("gpucube.backends.cupy.backend").identity()
+
+
+def decide(
+    name: str, device_array: Any = None, dtypes: Iterable[np.dtype] = ()
+) -> tuple[str, str | None]:
+    """The backend that a name stands for here, and the fault if "auto" has to shun a GPU.
+
+    `device_array` is the input, if that is on a GPU, and `dtypes` are those of the stored pixels.
+    """
     setting = "backend"
     if name == "auto":
         name, setting = os.environ.get("GPUCUBE_BACKEND") or "auto", "GPUCUBE_BACKEND"
     check_name(name, setting)
+    if name == "numpy" or not (found := problem(dtypes, device_array)):
+        return "cupy" if name == "auto" else name, None
     if name == "auto":
-        return "numpy" if device_array is None and cupy_problem() else "cupy"
+        return "numpy", found.words if found.is_fault else None
+    extras = ', or its "cuml12" or "cuml13" extra for cuML too'
+    extras = extras if name == "cuml" and found.words.endswith(INSTALL) else ""
+    raise BackendError(f'The "{name}" backend cannot run: {found.words}{extras}.')
+
+
+def warn_of(fault: str | None) -> None:
+    if fault and fault not in _warned:
+        message = f"gpucube computes on the CPU, because {fault}."
+        warnings.warn(message, BackendWarning, stacklevel=2)
+        _warned.add(fault)
+
+
+def resolve(name: str, device_array: Any = None, dtypes: Iterable[np.dtype] = ()) -> str:
+    name, fault = decide(name, device_array, dtypes)
+    warn_of(fault)
     return name
 
 
@@ -85,24 +109,21 @@ def check_name(name: str, setting: str = "backend") -> None:
         raise InputError(f"{setting} must be one of {', '.join(NAMES)}, not {name!r}.")
 
 
-def select(name: str, n_threads: int, device_array: Any = None) -> Backend:
+def select(
+    name: str, n_threads: int, device_array: Any = None, dtypes: Iterable[np.dtype] = ()
+) -> Backend:
     """Make the backend for one call."""
-    if (name := resolve(name, device_array)) == "numpy":
-        if device_array is not None:
-            raise BackendError(
-                'The "numpy" backend cannot read a GPU\'s array: pass array.get() or tensor.cpu().'
-            )
+    if (name := resolve(name, device_array, dtypes)) == "numpy":
         from gpucube.backends.numpy.backend import NumpyBackend
+        from gpucube.backends.numpy.fetching import FetchingBackend
 
-        return NumpyBackend(n_threads)
-    if problem := cupy_problem():
-        extras = ', or its "cuml12" or "cuml13" extra for cuML too' if name == "cuml" else ""
-        raise BackendError(f'The "{name}" backend cannot run: {problem}{extras}.')
+        return (NumpyBackend if device_array is None else FetchingBackend)(n_threads)
+    device = None if device_array is None else device_array.device.id
     if name == "cuml":
         from gpucube.backends.cuml import CumlBackend, module
 
         module()
-        return CumlBackend(n_threads, device_array)
+        return CumlBackend(n_threads, device)
     from gpucube.backends.cupy.backend import CupyBackend
 
-    return CupyBackend(n_threads, device_array)
+    return CupyBackend(n_threads, device)

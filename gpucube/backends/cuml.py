@@ -23,9 +23,10 @@ def module() -> Any:
         import cuml
     except Exception as error:
         cause = cause_of(error)
+        python = " on Python 3.14, the last that cuML is built for" * (sys.version_info >= (3, 15))
         raise BackendError(
             f'The "cuml" backend cannot run: cuML does not import ({cause}); install gpucube '
-            'with its "cuml12" or "cuml13" extra, or use backend="cupy".'
+            f'with its "cuml12" or "cuml13" extra{python}, or use backend="cupy".'
         ) from None
     finally:
         if is_first:

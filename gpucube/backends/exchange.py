@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -29,17 +29,41 @@ class Library(NamedTuple):
     name: str
     device: int | None  # a GPU's number
 
+    def _stream(self) -> int | None:
+        """Its current stream on that GPU. JAX shows none."""
+        if self.name != "torch":
+            return None
+        return sys.modules["torch"].cuda.current_stream(self.device).cuda_stream
+
+    def on_device(self) -> AbstractContextManager[Any]:
+        if self.device is None:
+            return nullcontext()
+        return import_module("cupy").cuda.Device(self.device)
+
     @contextmanager
     def stream(self) -> Iterator[None]:
-        """Make the library's current stream CuPy's. JAX shows none: DLPack orders its work."""
-        if self.name != "torch" or self.device is None:
+        """Work on the library's current stream if it shows one, and otherwise as `lent` says."""
+        with ExitStack() as held:
+            if self.device is not None and (pointer := self._stream()) is not None:
+                held.enter_context(self.on_device())
+                held.enter_context(
+                    import_module("cupy").cuda.Stream.from_external(_Handle(pointer))
+                )
+            held.enter_context(self.lent())
             yield
-            return
-        ours, theirs = import_module("cupy").cuda, sys.modules["torch"].cuda
-        with theirs.device(self.device), ours.Device(self.device):
-            handle = _Handle(theirs.current_stream().cuda_stream)
-            with ours.Stream.from_external(handle):
-                yield
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Afterwards the library may read or free its array, so work on other streams must end."""
+        try:
+            yield
+        finally:
+            if self.device is not None:
+                with self.on_device():
+                    if (
+                        ours := import_module("cupy").cuda.get_current_stream()
+                    ).ptr != self._stream():
+                        ours.synchronize()
 
     def exported(self, array: Any) -> Any:
         with self.stream():
@@ -60,16 +84,24 @@ def library_of(array: Any) -> Library | None:
     return Library(name, number if kind in _ON_A_GPU else None)
 
 
+def lent(array: Any) -> AbstractContextManager[None]:
+    """Holds around all work on what `imported` gives."""
+    return library.lent() if (library := library_of(array)) else nullcontext()
+
+
 def imported(array: Any) -> Any:
-    """The same memory as a NumPy or CuPy array. Anything else passes as it is."""
+    """The same memory as a NumPy or CuPy array. Anything else passes as it is.
+
+    DLPack makes CuPy's current stream wait for whatever the library has queued.
+    """
     if (library := library_of(array)) is None:
         return array
-    if library.device is not None and (why := problem()):
-        raise BackendError(f"An array on a GPU needs the GPU backend: {why}.")
+    if library.device is not None and (found := problem()):
+        raise BackendError(f"An array on a GPU needs the GPU backend: {found.words}.")
     array = array.detach() if library.name == "torch" else array
     if "bfloat16" in str(array.dtype):  # which NumPy lacks
         array = array.float() if library.name == "torch" else array.astype("float32")
-    with library.stream(), _sharing(array):
+    with library.on_device(), _sharing(array):
         return import_module("numpy" if library.device is None else "cupy").from_dlpack(array)
 
 

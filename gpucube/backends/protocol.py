@@ -5,6 +5,7 @@ dtype of `Decoding.gain`: float64 for float64 data, float32 for all other.
 """
 
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol
@@ -232,6 +233,9 @@ class Backend(Protocol):
     def __enter__(self) -> Any: ...
 
     def __exit__(self, *error: object) -> None: ...
+
+    def current(self) -> AbstractContextManager[Any]:
+        """Make its device the current one, for a backend that lasts beyond one call."""
 
     def tile_bytes(self, total: int, tables: int, factor: int) -> int:
         """The best tile size for a job of `total` bytes that makes `tables` bytes for each tile.

@@ -4,7 +4,7 @@ import atexit
 import gc
 from collections.abc import Sequence
 
-from gpucube.cli.messages import complain, explained
+from gpucube.cli.messages import complain, explained, plain_warnings
 from gpucube.cli.stopping import promptly
 from gpucube.errors import GpucubeError
 
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours, and collecting Numba's objects would delay its end
         atexit.register(gc.freeze)
     try:
-        with promptly():
+        with promptly(), plain_warnings():
             return app(arguments, prog_name="gpucube", standalone_mode=False) or 0
     except (typer.Abort, KeyboardInterrupt):
         return complain("Interrupted.", 130)

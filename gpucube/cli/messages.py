@@ -2,6 +2,9 @@
 
 import re
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gpucube.errors import GpucubeError
@@ -76,3 +79,11 @@ def complain(message: str, status: int = 1) -> int:
 
 def warn(message: str) -> None:
     print("Warning:", " ".join(message.split()), file=sys.stderr)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Show each warning as one line, without the code that gave it."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        yield

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpucube.backends.host.centres import MISSING
 from gpucube.backends.protocol import Array, Backend, Edges, Marks, Memory, Tile, Tree
+from gpucube.backends.trees import build_tree, without_groups
 from gpucube.cluster.selection import NOISE, Selection
-from gpucube.cluster.tree import build_tree, without_groups
 from gpucube.engine.steps import Mapping, Portable
 
 

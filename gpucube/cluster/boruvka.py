@@ -5,7 +5,7 @@ import numpy as np
 from gpucube.backends import to_host
 from gpucube.backends.host.linkage import join_groups
 from gpucube.backends.protocol import Array, Backend, Edges, Marks, Tree
-from gpucube.cluster.tree import least_under, shared_under
+from gpucube.backends.trees import least_under, shared_under
 from gpucube.engine.progress import report
 
 

@@ -12,10 +12,10 @@ from gpucube.backends import to_host
 from gpucube.backends.host.condensed import Condensed
 from gpucube.backends.host.linkage import Merges, single_linkage
 from gpucube.backends.protocol import Array, Backend, Tree
+from gpucube.backends.trees import build_tree
 from gpucube.cluster.attach import Attachment, Fitted
 from gpucube.cluster.boruvka import spanning_tree
 from gpucube.cluster.embedding import Embedding
-from gpucube.cluster.tree import build_tree
 from gpucube.engine.gather import find_valid, in_range, sample_of
 from gpucube.engine.progress import report
 from gpucube.engine.saving import storable

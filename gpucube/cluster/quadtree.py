@@ -256,7 +256,8 @@ def _paint(
     def paint(number: int, posteriors: Array, seen: Array) -> None:
         part = backend.xp.where(seen, convert(posteriors), fill)
         part = part.transpose(*range(1, part.ndim), 0)
-        image[windows.boxes[number]] = part if backend.owns(image) else to_host(part)
+        with beside(image) as xp:
+            image[windows.boxes[number]] = xp.asarray(to_host(part) if xp is np else part)
 
     image[...] = fill
     markov.sweep(model, windows, bands, paint)

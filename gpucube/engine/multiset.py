@@ -29,7 +29,7 @@ def open_all(
                 opener = spectra_of if is_here else type(lead)
                 items[k] = opener(cubes[k], lead.backend, lead.budget)
             else:
-                call = open_spectra(items[k], backend, memory_limit, n_jobs)
+                call = open_spectra(items[k], backend, memory_limit, n_jobs, cubes)
                 items[k] = leads[is_here] = calls.enter_context(call)
         yield items  # type: ignore[misc]
 

@@ -1,8 +1,8 @@
 """The start of a call: from a user's input to open pixels, with a backend and a budget."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -92,30 +92,49 @@ def matching(cubes: list[Cube]) -> list[Cube]:
 
 @contextmanager
 def open_spectra(
-    X: Any, backend: str = "auto", memory_limit: Any = None, n_jobs: int | None = None
+    X: Any,
+    backend: str = "auto",
+    memory_limit: Any = None,
+    n_jobs: int | None = None,
+    others: Sequence[Cube] = (),
 ) -> Iterator[Spectra]:
-    """Start a call on some input. Methods that are given open `Spectra` share their passes."""
+    """Start a call on some input. Methods that are given open `Spectra` share their passes.
+
+    `others` are cubes that the same backend will read.
+    """
     if isinstance(X, Spectra):
         yield X
         return
     limit, n_threads = parse_size(memory_limit), thread_count(n_jobs)
     cube = _joined(X, backend, limit, n_jobs) if is_multiset(X) else as_cube(X)
+    sources = [source for own in (cube, *others) for source in _sources(own)]
+    dtypes = [source.tile_dtype for source in sources]
     here = backend if cube.blocks is None else "numpy"
-    with (
-        cube.kind.stream(),
-        backends.select(here, n_threads, cube.device_array) as chosen,
-        single_threaded_blas(),
-    ):
+    with ExitStack() as call:
+        call.enter_context(cube.kind.stream())
+        for source in sources[1:]:
+            call.enter_context(source.kind.lent())
+        chosen = call.enter_context(backends.select(here, n_threads, cube.device_array, dtypes))
+        call.enter_context(single_threaded_blas())
         if cube.blocks is None:
-            yield spectra_of(cube, chosen, Budget(chosen, limit))
+            call.callback((budget := Budget(chosen, limit)).evict)  # for the backend to give back
+            yield spectra_of(cube, chosen, budget)
             return
         from gpucube.engine.dask.blocks import Blocks
         from gpucube.engine.dask.workers import Workers
 
-        yield Blocks(cube, chosen, Workers(chosen, backend, limit, n_jobs))
+        yield Blocks(cube, chosen, Workers(chosen, backend, limit, n_jobs, dtypes))
+
+
+def _sources(cube: Cube) -> Iterator[Cube]:
+    """The cube, and all that it is joined or computed from."""
+    yield cube
+    for source in cube.members if isinstance(cube, Joined) else (cube.computation or ())[1:2]:
+        yield from _sources(source)
 
 
 def spectra_of(cube: Cube, backend: Backend, budget: Budget) -> Spectra:
+    backends.decide(backend.name, cube.device_array, [cube.tile_dtype])  # no unchecked kernel runs
     if pixels := computed(cube, partial(spectra_of, backend=backend, budget=budget)):
         return pixels
     if cube.slab_bytes:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucube import io
-from gpucube.backends import share_memory
+from gpucube.backends import beside, on_device, share_memory
 from gpucube.backends.exchange import imported, library_of
 from gpucube.backends.host.centres import MISSING
 from gpucube.cube import Cube, identities
@@ -96,8 +96,8 @@ def deliver_whole(
 
 def new_image(pixels: Spectra, row: tuple[int, ...], dtype: Any) -> Any:
     """Where the input lives."""
-    xp = np if pixels.cube.device_array is None else pixels.backend.xp
-    return xp.empty(pixels.cube.shape[:-1] + row, dtype)
+    with beside(pixels.cube.device_array) as xp:
+        return xp.empty(pixels.cube.shape[:-1] + row, dtype)
 
 
 def _returned(source: Cube, result: Result, target: Any) -> Any:
@@ -157,8 +157,10 @@ def _target(
     if out is None:
         return new_image(pixels, shape[cube.ndim - 1 :], dtype)
     if (library := library_of(out)) and library.name == "torch":
+        files.enter_context(library.lent())
         out = imported(out)
-    if not (isinstance(out, np.ndarray) or pixels.backend.owns(out)):
+    is_beside_input = on_device(out) and pixels.backend.xp is np and cube.device_array is not None
+    if not (isinstance(out, np.ndarray) or pixels.backend.owns(out) or is_beside_input):
         raise InputError(
             f"out must be a path, or an array of NumPy, PyTorch or this backend, not {type(out)}."
         )

@@ -61,7 +61,9 @@ class Spectra(Pixels):
         parts = [] if self.cube.copies_on_read else self.cube.read(range(self.count))
         if self._travels or not is_table(parts, self.dtype):
             self._keep("Loading", self.plan(Memory()), self.cube.valid is not None)
-        elif self.cube.valid is None and self.backend.xp is np and parts[0].flags.aligned:
+        elif (
+            self.cube.valid is None and isinstance(parts[0], np.ndarray) and parts[0].flags.aligned
+        ):
             self._kept = self._read(range(self.count))  # a view, which is quicker to slice
 
     def on_host(self, numbers: Numbers) -> np.ndarray:

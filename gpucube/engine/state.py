@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpucube.backends import on_device, to_host
+from gpucube.backends import beside, on_device, to_host
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.engine.steps import Mapping
 from gpucube.layout import pieces
@@ -64,8 +64,10 @@ class PerPixel:
 
     def image(self, again: Mapping) -> Array:
         """The values in the cube's shape, where the input lives. `again` would compute them."""
-        on_host = self._cube.device_array is None
-        return self._cube.order.image(to_host(self.values) if on_host else self.values)
+        with beside(self._cube.device_array) as xp:
+            return self._cube.order.image(
+                xp.asarray(to_host(self.values) if xp is np else self.values)
+            )
 
 
 class Notes:

@@ -27,6 +27,11 @@ class Kind:
         return labelled
 
     def stream(self) -> AbstractContextManager[None]:
+        """Holds around a call on this cube."""
+        return nullcontext()
+
+    def lent(self) -> AbstractContextManager[None]:
+        """Holds around a call that reads this cube, but runs on another's stream."""
         return nullcontext()
 
 
@@ -39,3 +44,6 @@ class Shared(Kind):
 
     def stream(self) -> AbstractContextManager[None]:
         return self._library.stream()
+
+    def lent(self) -> AbstractContextManager[None]:
+        return self._library.lent()

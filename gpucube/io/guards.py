@@ -1,6 +1,7 @@
 """What stands between a format's library and the user: its absence, its errors, its warnings."""
 
 import math
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -29,6 +30,11 @@ def library(module: str) -> Any:
         return import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
+        if package == "h5py" and sys.version_info >= (3, 15):
+            raise BackendError(
+                "This file is HDF5, which needs h5py, and h5py has no build for Python 3.15 yet: "
+                'use Python 3.14 with gpucube\'s "hdf5" extra, or convert the file.'
+            ) from None
         raise BackendError(
             f"This format needs {package} ({cause_of(error)}): install gpucube with its "
             f'"{_EXTRAS[package]}" extra, or run pip install {package}.'

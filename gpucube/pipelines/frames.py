@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpucube import backends
-from gpucube.backends.exchange import imported, library_of
+from gpucube.backends.exchange import imported, lent, library_of
 from gpucube.backends.protocol import Tile
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget
@@ -90,7 +90,7 @@ class Prepared:
     """
 
     def __init__(self, chain: Chain, cube: Cube, blank: np.ndarray, band_axis: int) -> None:
-        backend = backends.select(chain.settings[0], 1)
+        backend = backends.select(chain.settings[0], 1, dtypes=[cube.tile_dtype])
         work = chain.planned(Spectra(cube, backend, Budget(backend, None)))
         if work.step.is_looked_up:
             raise InputError(
@@ -116,7 +116,7 @@ class Prepared:
         """Return the frame's result: in `out` if that is given, or else in a new array."""
         library = library_of(frame)
         kind = Kind() if library is None else Shared(library)
-        with self._lock, kind.stream():
+        with self._lock, kind.stream(), lent(out), self._backend.current():
             values = self._checked(imported(frame))
             if out is not None:
                 self._run(values, self._target(imported(out), values))

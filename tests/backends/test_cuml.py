@@ -110,9 +110,7 @@ def test_what_cuml_lacks_or_cannot_hold_names_the_other_backend(cuml, call):
         call()
 
 
-def test_running_out_of_memory_in_cuml_names_the_other_backend(
-    cuml, device_memory, monkeypatch
-):
+def test_running_out_of_memory_in_cuml_names_the_other_backend(cuml, device_memory, monkeypatch):
     table = support.mixture(20_000, 12, 4)[0]
     monkeypatch.setattr(settings, "device_bytes", memory.usage.now + int(1.8 * table.nbytes))
     model = PCA(backend="cuml", memory_limit="1GB")

@@ -1,5 +1,6 @@
 """What is particular to the GPU: where arrays live, and what crosses the link."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import gpucube
 from gpucube.synthetic import scene
 from tests.emulator import memory, settings
-from tests.support import assert_close
+from tests.support import EMULATED, assert_close
 
 CUBE, ENDMEMBERS, _ = scene(24, 20, 3)
 
@@ -128,3 +129,20 @@ def test_k_means_waits_once_for_each_pass_and_keeps_its_labels_on_the_device(emu
     assert waits[1] <= waits[0] + 2
     assert isinstance(labels, emulator.ndarray)
     assert np.array_equal(labels.get(), model.predict(resident).get())
+
+
+def test_the_pool_gives_an_uploaded_cube_back(cupy, monkeypatch):
+    pool, cube = cupy.get_default_memory_pool(), scene(100 if EMULATED else 600, 40, 3).cube
+    gc.collect(), pool.free_all_blocks()
+    monkeypatch.setattr("gpucube.backends.cupy.backend._MOST_IDLE", cube.nbytes // 2)
+    before = pool.total_bytes()
+    gpucube.KMeans(3, random_state=0, tol=1, backend="cupy").fit(cube)
+    assert pool.total_bytes() - before < cube.nbytes / 2
+
+
+def test_frames_are_computed_on_the_device_that_they_were_prepared_on(emulator, monkeypatch):
+    run = gpucube.prepare(gpucube.NNLS(ENDMEMBERS, backend="cupy"), CUBE.shape, "f4")
+    with emulator.cuda.Stream() as stream:
+        monkeypatch.setattr(emulator.cuda.Device, "__enter__", lambda _: stream._log.append("in"))
+        run(CUBE)
+    assert stream._log[0] == "in"

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 from gpucube.backends import to_host
 from gpucube.backends.protocol import Edges, Marks
-from gpucube.cluster.tree import build_tree, least_under, shared_under
+from gpucube.backends.trees import build_tree, least_under, shared_under
 
 # Sizes on both sides of a leaf, and of a node above leaves. Integers make ties, and exact sums.
 CLOUDS = [("f4", 1, 1), ("f4", 33, 3), ("f8", 257, 35), ("f4", 1100, 2), ("f8", 4200, 4)]

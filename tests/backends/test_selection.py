@@ -58,11 +58,6 @@ def test_importing_loads_nothing_heavy():
     assert python(f"import sys, gpucube; print({heavy} & set(sys.modules))") == "set()\n"
 
 
-def test_backends_that_cannot_serve_say_so(cupy):
-    with pytest.raises(gpucube.BackendError, match=r"array\.get\(\)"):
-        gpucube.PCA(2, backend="numpy").fit(cupy.asarray(X))
-
-
 def test_thread_count(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "3,1")

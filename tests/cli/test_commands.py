@@ -194,13 +194,13 @@ def test_info(tmp_path, capsys):
     assert all(part in printed for part in ("30 x 30 x 3", "float32", "9 to 7 nm?[2J", "0-1"))
 
 
-def test_doctor_checks_every_operation_and_notices_a_wrong_one(cuml, capsys, monkeypatch):
+def test_doctor_checks_each_operation_and_notices_a_fault(cuml, verdicts, capsys, monkeypatch):
     assert run("doctor") == 0
-    assert capsys.readouterr().out.count("agrees with the CPU") == 25 + 3
+    assert capsys.readouterr().out.count("agrees with the CPU") == 18 + 18 + 8 + 3
     wrong = staticmethod(lambda points, problem, out: out.fill(0.25))
     monkeypatch.setattr("gpucube.backends.cupy.backend.CupyBackend.nnls", wrong)
     assert run("doctor") == 1
-    assert re.search("nnls, by table +DIFFERS", capsys.readouterr().out)
+    assert re.search("nnls, float32 +DIFFERS", capsys.readouterr().out)
 
 
 def test_a_small_target_shows_in_a_large_map():

@@ -3,11 +3,11 @@
 import ctypes
 import hashlib
 import math
-import os
 import re
 import shutil
 import subprocess
 import sys
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -52,7 +52,9 @@ def _build(source, flags, libraries=()):
     library = _BUILDS / f"{key}.so"
     if not library.exists():
         _BUILDS.mkdir(parents=True, exist_ok=True)
-        draft, unit = (_BUILDS / f"{key}-{os.getpid()}{suffix}" for suffix in (".so", ".o"))
+        draft, unit = (
+            _BUILDS / f"{key}-{threading.get_native_id()}{suffix}" for suffix in (".so", ".o")
+        )
         command = ["g++", *_COMMON, *flags, f"-I{_HERE}", "-xc++", "-c", "-", "-o", unit]
         done = subprocess.run(command, input=source, text=True, capture_output=True)
         if done.returncode:

@@ -21,13 +21,18 @@ class OutOfMemoryError(MemoryError):
 
 
 class usage:
-    now = peak = 0
+    now = peak = pooled = 0
 
 
 def count(n_bytes):
     with _lock:
         usage.now += n_bytes
         usage.peak = max(usage.peak, usage.now)
+        usage.pooled = max(usage.pooled, usage.now)
+
+
+def pooled():
+    return min(usage.pooled, settings.device_bytes)
 
 
 class Allocation(mmap.mmap):

@@ -90,7 +90,7 @@ def offered(holder, prefix=""):
     for name in getattr(holder, "__all__", None) or [n for n in vars(holder) if n[0] != "_"]:
         member = getattr(holder, name)
         yield prefix + name, member
-        if inspect.isclass(member) or name in ("cuda", "runtime"):
+        if inspect.isclass(member) or name in ("cuda", "runtime", "nvrtc"):
             yield from offered(member, f"{prefix}{name}.")
 
 

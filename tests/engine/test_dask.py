@@ -1,5 +1,6 @@
 """Dask arrays: on a real cluster of processes, and on Dask's threads for the many small cases."""
 
+import itertools
 import json
 import os
 import pickle
@@ -11,7 +12,8 @@ from sklearn.base import clone
 from sklearn.neighbors import KNeighborsClassifier
 
 import gpucube
-from gpucube import Constraints, Cube
+from gpucube import Constraints, Cube, backends
+from gpucube.engine.opening import open_spectra
 from gpucube.layout import BlockOrder
 from gpucube.synthetic import scene
 from tests import support
@@ -286,3 +288,31 @@ def test_preprocessing_runs_on_the_workers(client, header):
     found = clone(model).fit_transform(gpucube.open(header, chunks=(90, 70)))
     assert hasattr(found, "dask")
     assert_close(np.asarray(found), model.fit_transform(header), 1e-4)
+
+
+@pytest.fixture
+def two_workers():
+    """In this process, so that they see its CuPy."""
+    from distributed import Client
+
+    options = {"processes": False, "dashboard_address": None, "host": "tcp://127.0.0.1"}
+    with Client(n_workers=2, threads_per_worker=1, memory_limit=None, **options) as client:
+        yield client
+
+
+@pytest.mark.parametrize("n_devices", [1, 2])
+def test_memory_that_workers_share_counts_once(da, two_workers, backend, n_devices, monkeypatch):
+    devices = itertools.cycle(range(n_devices))
+    monkeypatch.setattr("gpucube.backends.device_key", lambda _: next(devices))
+    monkeypatch.setattr(type(backends.select(backend, 1)), "spare_bytes", lambda _: 1000)
+    with open_spectra(da.ones((9, 9, 3)), backend) as pixels:
+        assert pixels.budget.reserve(pixels, 10**7, 1) == 1000 * n_devices
+
+
+def test_one_faulty_gpu_puts_the_whole_fit_on_cpus(da, two_workers, verdicts, monkeypatch):
+    objections = iter(["the GPU is faulty"])
+    monkeypatch.setattr(verdicts, "objection", lambda *_: next(objections, None))
+    monkeypatch.setattr("gpucube.backends.cupy.launch.compiled", None)
+    with pytest.warns(gpucube.BackendWarning, match="the GPU is faulty"):
+        model = gpucube.KMeans(3, random_state=0).fit(da.from_array(CUBE, (9, -1, -1)))
+    assert model.backend_ == "numpy"

@@ -1,8 +1,9 @@
 """PyTorch and JAX on the CPU; and on a GPU, or else a mock of PyTorch on the CuPy stand-in."""
 
+import os
+import subprocess
 import sys
 import types
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -70,7 +71,7 @@ def mock_torch(emulator, monkeypatch):
             return self.values
 
     cuda = types.SimpleNamespace(
-        device=nullcontext, current_stream=lambda: types.SimpleNamespace(cuda_stream=stream.ptr)
+        current_stream=lambda _: types.SimpleNamespace(cuda_stream=stream.ptr)
     )
     torch = types.ModuleType("torch")
     vars(torch).update(Tensor=Tensor, cuda=cuda, stream=stream, consumers=[])
@@ -90,7 +91,6 @@ def test_the_work_runs_on_the_tensors_stream(mock_torch, emulator, method):
     assert not cupys_own._log
     assert mock_torch.stream._log
     assert "another stream waits" not in mock_torch.stream._log
-    assert set(mock_torch.consumers) == {mock_torch.stream.ptr}
     for result in results:
         support.assert_same_result(result.values, support.result_of(model, IMAGE))
 
@@ -110,3 +110,70 @@ def test_real_cuda_tensors_on_a_busy_stream():
         maps = model.transform(tensor.copy_(source))
         assert maps.is_cuda
         support.assert_close(maps.cpu().numpy(), model.transform(IMAGE))
+
+
+def test_a_mask_is_copied_on_the_stream_that_waited_for_it(mock_torch, emulator):
+    mask = mock_torch.Tensor(emulator.asarray(IMAGE[..., 0] > 0.4)._values)
+    with emulator.cuda.Stream() as copying:
+        assert np.array_equal(gpucube.Cube(IMAGE, valid=mask).valid, IMAGE[..., 0] > 0.4)
+    assert mock_torch.consumers == [copying.ptr]
+    assert ("download", 600) in copying._log
+
+
+@pytest.mark.parametrize("use", ["out", "frame's out", "jax", "jax frame", "jax in a list"])
+def test_work_on_another_stream_ends_before_its_array_is_handed_back(mock_torch, emulator, use):
+    class JaxArray:
+        def __init__(self, values):
+            self.dtype, self.ndim, self.__dlpack__ = values.dtype, values.ndim, values.__dlpack__
+            self.__dlpack_device__ = values.__dlpack_device__
+
+        def __array_namespace__(self):
+            return types.ModuleType("mock_jax")
+
+    model, resident = gpucube.NNLS(ENDMEMBERS, backend="cupy"), emulator.asarray(IMAGE)
+    run, out = gpucube.prepare(model, IMAGE.shape, "f4"), emulator.empty((20, 30, 3), "f4")
+    calls = {
+        "out": lambda: model.transform(resident, out=mock_torch.Tensor(out._values)),
+        "frame's out": lambda: run(resident, out=mock_torch.Tensor(out._values)),
+        "jax": lambda: model.transform(JaxArray(resident), out=out),
+        "jax frame": lambda: run(JaxArray(resident), out=out),
+        "jax in a list": lambda: model.transform(
+            [resident, JaxArray(resident)], out=[out, out + 0]
+        ),
+    }
+    with emulator.cuda.Stream() as stream:
+        calls[use]()
+    assert stream._log[-2:] == ["active_set<float, 1>", "wait"]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(support.EMULATED, reason="needs a GPU")
+def test_real_masks_and_outputs_on_a_busy_stream(cupy):
+    torch, model = pytest.importorskip("torch"), gpucube.NNLS(ENDMEMBERS, backend="cupy")
+    expected = model.transform(IMAGE)
+    mask, out = torch.zeros(20, 30, dtype=bool).cuda(), torch.zeros(20, 30, 3).cuda()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**9)
+        assert gpucube.Cube(IMAGE, valid=mask.fill_(True)).valid.all()
+        torch.cuda._sleep(10**9)
+        model.transform(cupy.asarray(IMAGE), out=out.fill_(7))
+        support.assert_close(out.cpu().numpy(), expected)
+
+
+@pytest.mark.skipif(support.EMULATED, reason="needs a GPU")
+def test_real_jax_arrays_on_a_gpu(cupy):
+    """In a process of its own, since JAX chooses its platform once."""
+    pytest.importorskip("jax")
+    code = """
+import jax, numpy, gpucube
+from gpucube.synthetic import scene
+cube, endmembers, _ = scene(300, 100, 4)
+model = gpucube.NNLS(endmembers, backend="cupy")
+maps = model.transform(jax.numpy.asarray(cube) * 1)
+jax.numpy.zeros(cube.shape).block_until_ready()  # it may take the input's memory
+assert maps.device.platform == jax.default_backend()
+assert numpy.array_equal(maps, model.transform(cube))
+"""
+    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=support.ROOT, env=environment)

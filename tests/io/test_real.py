@@ -68,9 +68,8 @@ def test_no_other_file_gets_more_than_a_message():
         try:
             assert gpucube.open(path).n_pixels
         except gpucube.FormatError as error:
-            refused += (
-                [] if "variable=" in str(error) or "band_axis=" in str(error) else [path.stem]
-            )
+            refused += [] if "variable=" in str(error) or "band_axis=" in str(error) else [path]
+    refused = [path.stem for path in refused if path.parent.name != "vendor"]  # unsupported formats
     assert sorted(refused) == ["HySpexNIR", "README", "enmap_berlin", "jasperRidge2_F224", "m_xyxy"]
 
 

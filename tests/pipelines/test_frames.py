@@ -41,7 +41,7 @@ def test_it_equals_the_model(method, backend, band_axis):
 
 def test_images_other_models_and_other_arrays():
     classes = AMOUNTS.argmax(axis=-1)
-    model = make_pipeline(gpucube.PCA(2), LogisticRegression(C=100)).fit(
+    model = make_pipeline(gpucube.PCA(2), LogisticRegression(alpha=0.01)).fit(
         VALUES.reshape(-1, 24), classes.ravel()
     )
     run = gpucube.prepare(model, (40, 24, 40), ">f4", 1, nodata=0)

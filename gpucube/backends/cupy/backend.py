@@ -1,7 +1,7 @@
 """The GPU backend's device and budget, and its table of operations."""
 
 from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache
 from typing import Any
 
@@ -25,6 +25,13 @@ from gpucube.backends.cupy.link import Downlink, Uplink
 
 _LARGEST_TILE = 4 << 30
 _TILES_IN_MEMORY = 16
+_MOST_IDLE = 1 << 30
+
+
+def identity() -> tuple[bytes, bytes]:
+    """The current GPU's name and UUID, which are the same in every process."""
+    properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+    return properties["name"], properties["uuid"]
 
 
 @cache
@@ -42,19 +49,30 @@ class CupyBackend:
     n_workers = 1
     shortages: tuple[type[Exception], ...] = (MemoryError,)
 
-    def __init__(self, n_threads: int, device_array: Any) -> None:
-        self._device = cupy.cuda.Device() if device_array is None else device_array.device
+    def __init__(self, n_threads: int, device: int | None = None) -> None:
+        self._device = cupy.cuda.Device(device)
         self._uplink, self._downlink = Uplink(n_threads), Downlink(n_threads)
 
     def __enter__(self) -> "CupyBackend":
         self._device.__enter__()
+        self._pooled = cupy.get_default_memory_pool().total_bytes()
         return self
 
     def __exit__(self, *error: object) -> None:
         with ExitStack() as closing:
             closing.push(self._device)
+            closing.callback(self._trim_pool)
             closing.callback(self._uplink.close)
             closing.callback(self._downlink.close)
+
+    def _trim_pool(self) -> None:
+        """Other libraries cannot use what CuPy's pool holds. A little is left for the next call."""
+        pool = cupy.get_default_memory_pool()
+        if pool.total_bytes() > self._pooled and pool.free_bytes() > _MOST_IDLE:
+            pool.free_all_blocks()
+
+    def current(self) -> AbstractContextManager[Any]:
+        return self._device
 
     def tile_bytes(self, total: int, tables: int, factor: int) -> int:
         return _tile_bytes(self._device.id)

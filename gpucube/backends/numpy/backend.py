@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -60,6 +61,9 @@ class NumpyBackend:
     def __exit__(self, *error: object) -> None:
         if "_pool" in vars(self):
             self._pool.shutdown(cancel_futures=True)
+
+    def current(self) -> AbstractContextManager[Any]:
+        return nullcontext()
 
     def tile_bytes(self, total: int, tables: int, factor: int) -> int:
         worthwhile = min(max(total // _TILES_TO_SHARE * factor, 6 * tables), _LARGEST_TILE * factor)

@@ -223,7 +223,9 @@ class Blocks(Spectra):
 
         hollow = rebuilt(step, _State, slot)
         parts = {k: state.parts for k, state in enumerate(states) if state.parts is not None}
-        reader = BlockReader(self._workers.settings, self.dtype, self._order)
+        # A lazy result may be computed on another cluster, whose workers choose for themselves.
+        settings = self._workers.asked if verb is tasks.mapped else self._workers.settings
+        reader = BlockReader(settings, self.dtype, self._order)
         like = self._values._meta if verb is tasks.mapped else np.empty(0)
         results = da.map_blocks(
             Task(verb, reader, list(parts)),

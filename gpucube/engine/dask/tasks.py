@@ -22,18 +22,20 @@ from gpucube.layout import BlockOrder
 
 
 class Settings(NamedTuple):
-    """As the user gave them. Each worker resolves them for itself."""
+    """What a worker opens its backend with. `dtypes` are those of the stored pixels."""
 
     backend: str
     limit: int | None
     n_jobs: int | None
+    dtypes: tuple[np.dtype, ...]
 
     @contextmanager
     def opened(self, device_array: Any = None) -> Iterator[tuple[Backend, Budget]]:
-        name = backends.resolve(self.backend, device_array)
+        name = backends.resolve(self.backend, device_array, self.dtypes)
         usual = 1 if name == "numpy" else -1  # Dask gives each CPU thread a task of its own
         n_threads = thread_count(self.n_jobs or usual)
-        with backends.select(name, n_threads, device_array) as backend, single_threaded_blas():
+        backend = backends.select(name, n_threads, device_array, self.dtypes)
+        with backend, single_threaded_blas():
             yield backend, Budget(backend, self.limit)
 
 
@@ -125,8 +127,9 @@ def reduced(pixels: Spectra, step: Reduction) -> list[np.ndarray]:
 
 def mapped(pixels: Spectra, step: Mapping, xp: Any = None) -> Array:
     """Where the block lies."""
-    xp = xp or (np if pixels.cube.device_array is None else pixels.backend.xp)
-    image = xp.empty((*pixels.cube.order.shape, step.width), step.out_dtype(pixels.real))
+    with backends.beside(pixels.cube.device_array) as own:
+        shape = (*pixels.cube.order.shape, step.width)
+        image = (xp or own).empty(shape, step.out_dtype(pixels.real))
     pixels.map(step, image)
     return image
 

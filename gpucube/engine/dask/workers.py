@@ -1,12 +1,14 @@
 """The workers as the client sees them: their backend, their memory, and their results."""
 
+import asyncio
+import socket
 import sys
 import uuid
-from collections import deque
-from collections.abc import Generator
-from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from collections import Counter, deque
+from collections.abc import Callable, Generator
+from functools import cached_property, partial
+from math import inf
+from typing import Any, NamedTuple
 
 import cloudpickle
 import dask
@@ -20,31 +22,63 @@ from gpucube.errors import BackendError
 _SMALL_STEP = 1 << 18  # bytes: as a task of its own, it would draw the blocks to one worker
 
 
-class Workers(Budget):
-    """A budget over all of them. One worker answers for the rest."""
+class _Answer(NamedTuple):
+    """What a worker says of itself."""
 
-    def __init__(self, host: Backend, backend: str, limit: int | None, n_jobs: int | None) -> None:
+    backend: str
+    fault: str | None  # of a GPU that it cannot use
+    memory: tuple[Any, ...]  # names its host or its GPU, which other workers may share
+    spare: int  # bytes of that
+    allowed: float  # bytes, by its own limit
+
+
+class Workers(Budget):
+    """A budget over all of them."""
+
+    def __init__(
+        self, host: Backend, backend: str, limit: int | None, n_jobs: int | None, dtypes: Any
+    ) -> None:
         super().__init__(host, limit)
         backends.check_name(backend)
         if backend == "cuml":
             raise BackendError('cuML needs all pixels on one GPU: use backend="cupy" with Dask.')
-        self.settings, self.client = Settings(backend, limit, n_jobs), active_client()
+        self.asked, self.client = Settings(backend, limit, n_jobs, tuple(dtypes)), active_client()
+
+    def _ask(self, settings: Settings) -> list[_Answer]:
+        ask = Parcel(partial(_describe, settings))
+        answers = self.client.run(_beside_the_loop, ask, on_error="ignore") if self.client else {}
+        # A cluster may have no worker yet. A task waits for one, and raises what that raises.
+        return list(answers.values()) or [dask.delayed(ask, unique("asking"))().compute()]
 
     @cached_property
-    def _answer(self) -> tuple[str, int]:
-        return dask.delayed(_describe)(tuple(self.settings)).compute()
+    def _answers(self) -> list[_Answer]:
+        """Unless all workers can use a GPU, all use their CPUs."""
+        answers = self._ask(self.asked)
+        for answer in answers:
+            backends.warn_of(answer.fault)
+        are_alike = len({answer.backend for answer in answers}) == 1
+        return answers if are_alike else self._ask(self.asked._replace(backend="numpy"))
 
     @property
     def backend_name(self) -> str:
-        return self._answer[0]
+        return self._answers[0].backend
+
+    @property
+    def settings(self) -> Settings:
+        """With the one backend that all of a fit's tasks must use."""
+        return self.asked._replace(backend=self.backend_name)
 
     @cached_property
     def _room(self) -> int:
-        each = self._answer[1] if self.limit is None else min(self._answer[1], self.limit // 2)
-        return each * max(1, len(self.client.nthreads()) if self.client else 1)
+        shares, spare = Counter[Any](), {}
+        for answer in self._answers:
+            shares[answer.memory] += int(min(answer.spare, answer.allowed, (self.limit or inf) / 2))
+            spare[answer.memory] = answer.spare
+        return sum(min(share, spare[memory]) for memory, share in shares.items())
 
     def capacity(self, bytes_per_pixel: int) -> int:
-        return (self.limit or self._answer[1]) // bytes_per_pixel
+        least = min(min(answer.spare, answer.allowed) for answer in self._answers)
+        return int(self.limit or least) // bytes_per_pixel
 
     def results(self, tasks: list[Any]) -> Generator[Any, None, None]:
         """Yield the results of delayed tasks in order. On a cluster, the later ones wait there."""
@@ -81,12 +115,14 @@ def active_client() -> Any:
     return owner if isinstance(owner, client_class) else None
 
 
-def _describe(settings: Any) -> tuple[str, int]:
-    """This worker's backend, and the memory that it can spare."""
-    with Settings(*settings).opened() as (backend, _):
-        spare = backend.spare_bytes()
-    if backend.name == "numpy" and "distributed" in sys.modules:
-        with suppress(ValueError):  # this is no worker
-            limit = sys.modules["distributed"].get_worker().memory_manager.memory_limit
-            spare = min(spare, limit // 2) if limit else spare
-    return backend.name, spare
+async def _beside_the_loop(ask: Callable[..., _Answer], dask_worker: Any = None) -> _Answer:
+    """The first check of a GPU takes seconds, in which the worker must go on answering."""
+    return await asyncio.to_thread(ask, dask_worker.memory_manager.memory_limit)
+
+
+def _describe(settings: Settings, worker_limit: int | None = None) -> _Answer:
+    name, fault = backends.decide(settings.backend, None, settings.dtypes)
+    with settings._replace(backend=name).opened() as (backend, _):
+        memory, spare = (socket.gethostname(), backends.device_key(name)), backend.spare_bytes()
+    allowed = worker_limit / 2 if worker_limit and name == "numpy" else inf
+    return _Answer(name, fault, memory, spare, allowed)

@@ -124,14 +124,19 @@ def from_dlpack(array):
 
 
 class _MemoryPool:
+    """It holds on to what has been freed, as far as the device has room."""
+
     def free_bytes(self):
-        return 0
+        return self.total_bytes() - memory.usage.now
 
     def free_all_blocks(self):
-        pass
+        memory.usage.pooled = memory.usage.now
 
     def used_bytes(self):
         return memory.usage.now
+
+    def total_bytes(self):
+        return memory.pooled()
 
     def get_limit(self):
         return 0

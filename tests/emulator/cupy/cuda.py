@@ -22,6 +22,7 @@ __all__ = [
     "get_allocator",
     "get_current_stream",
     "get_elapsed_time",
+    "nvrtc",
     "runtime",
     "set_allocator",
 ]
@@ -39,9 +40,12 @@ def set_allocator(allocator=None):
 
 runtime = types.SimpleNamespace(
     getDevice=lambda: 0,
-    getDeviceProperties=lambda device: {"name": b"emulator"},
-    memGetInfo=lambda: (settings.device_bytes - memory.usage.now, settings.device_bytes),
+    getDeviceProperties=lambda device: {"name": b"emulator", "uuid": b"0"},
+    getDeviceCount=lambda: 1,
+    driverGetVersion=lambda: 13000,
+    memGetInfo=lambda: (settings.device_bytes - memory.pooled(), settings.device_bytes),
 )
+nvrtc = types.SimpleNamespace(getVersion=lambda: (13, 0))
 
 
 class Device:
