@@ -44,6 +44,11 @@ $(DEMO)/ready: pyproject.toml
 	$(@D)/bin/pip install -q -e ".[lint]"
 	touch $@
 
+.venv-gpu/ready: ci/gpu-packages.txt
+	PYENV_VERSION=3.12 python3.12 -m venv $(@D)
+	$(@D)/bin/pip install -q --no-compile -r $<
+	touch $@
+
 # spectramap's other requirements do not all build, and its VCA needs none of them.
 .venv-bench/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)

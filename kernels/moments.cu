@@ -5,7 +5,7 @@
 // A warp takes 32 pixels, and its lanes take neighbouring bands. The atomics add integers, and a
 // clean tile makes none.
 template <typename Stored>
-__global__ void __launch_bounds__(4 * WARP, sizeof(Stored) <= 4 ? 6 : 4)
+__global__ void __launch_bounds__(4 * WARP, IS_SLIM<Stored> ? 6 : 4)
     census(TILE_PARAMETERS, const WideOf<Stored>* __restrict__ fill, bool* __restrict__ usable, long long* counts) {
   const Tile<Stored> tile TILE;
   const long long first = warp_index() * WARP;
@@ -46,7 +46,7 @@ constexpr int SIDE = 64;         // bands along a block's square of products, an
 constexpr int HALF = SIDE / 2;   // a square has four quadrants
 
 // Pixels in shared memory at a time. As many wait in registers.
-template <typename Stored> constexpr int STAGE_OF = sizeof(Stored) <= 4 ? 16 : 4;
+template <typename Stored> constexpr int STAGE_OF = IS_SLIM<Stored> ? 16 : 4;
 
 // Adds the staged pixels to a thread's 4 x 4 products in each quadrant that is needed.
 template <bool DIAGONAL, bool NARROW, typename Real, int STAGE>

@@ -20,7 +20,7 @@ __device__ __forceinline__ void share_amounts(const Real* own, const Real* scale
 }
 
 template <typename Stored>
-__global__ void __launch_bounds__(WARPS * WARP, sizeof(Stored) <= 4 ? 3 : 1)
+__global__ void __launch_bounds__(WARPS * WARP, 1)
     residual_sums(TILE_PARAMETERS, const RealOf<Stored>* __restrict__ amounts,
                   const RealOf<Stored>* __restrict__ scales, int n_spectra,
                   const RealOf<Stored>* __restrict__ spectra, int pitch,

@@ -4,11 +4,11 @@
 
 constexpr int WARPS = 4;  // in a block
 
-// With two pixels in a thread, each weight is loaded half as often. Wide values leave no room for that.
-template <typename Stored> constexpr int PIXELS_OF = sizeof(Stored) <= 4 ? 2 : 1;
+// With two pixels in a thread, each weight is loaded half as often.
+template <typename Stored> constexpr int PIXELS_OF = IS_SLIM<Stored> ? 2 : 1;
 
 // That share an SM, at least: this keeps a thread to 128 registers.
-template <typename Stored> constexpr int BLOCKS_OF = sizeof(Stored) <= 4 ? 4 : 1;
+template <typename Stored> constexpr int BLOCKS_OF = IS_SLIM<Stored> ? 4 : 1;
 
 // The extra column avoids bank conflicts.
 template <typename Real, int ROWS = WARP> using Square = Real[ROWS][WARP + 1];

@@ -12,6 +12,9 @@ template <> struct Types<unsigned long long> : LongInteger {};
 template <typename Stored> using RealOf = typename Types<Stored>::Real;
 template <typename Stored> using WideOf = typename Types<Stored>::Wide;
 
+// Whether a value and its decoding take one register each. Only then do kernels hold many at once.
+template <typename Stored> constexpr bool IS_SLIM = sizeof(WideOf<Stored>) == 4;
+
 // One band's decoding, in registers.
 template <typename Stored> struct Band {
   using Real = RealOf<Stored>;

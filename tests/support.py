@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.linear_model import LogisticRegression
 
 import gpucube
+from gpucube import Constraints, Cube
 from gpucube.synthetic import match_spectra
 from tests.emulator import has_gpu, kernel
 
@@ -39,10 +41,6 @@ def need(available, reason):
 
 def need_emulator():
     need(kernel.AVAILABLE, "the CUDA emulator needs Linux and g++")
-
-
-def need_envi():
-    need(importlib.util.find_spec("spectral"), "reading ENVI headers needs Spectral Python")
 
 
 def data(name):
@@ -115,7 +113,6 @@ def assert_close(found, expected, tolerance=1e-5, floor=0):
 
 def write_envi(path, cube, interleave="bip", offset=0, extra="", suffix=".img"):
     """Write an ENVI file without gpucube's help, and return its header."""
-    need_envi()
     codes = {"u1": 1, "i2": 2, "i4": 3, "f4": 4, "f8": 5, "u2": 12, "u4": 13, "i8": 14, "u8": 15}
     axes = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}[interleave]
     path.with_suffix(suffix).write_bytes(b"\xff" * offset + cube.transpose(axes).tobytes())
@@ -181,6 +178,54 @@ def target_for(model, amounts):
 
 def result_of(model, cube, **options):
     return (model.predict if hasattr(model, "predict") else model.transform)(cube, **options)
+
+
+def every_step(cube, endmembers, amounts, backend):
+    """Between them, these calls run all the steps that there are."""
+    options = {"backend": backend, "n_jobs": 1}
+    values, models = np.asarray(cube), six_methods(endmembers, **options)
+    for model in models.values():
+        result_of(model.fit(cube), cube)
+    pca, kmeans, hdbscan = (models[name] for name in ("pca", "kmeans", "hdbscan"))
+    pca.score(cube), pca.inverse_transform(pca.transform(cube)), models["nnls"].unmix(cube)
+    kmeans.transform(cube), kmeans.score(cube), hdbscan.predict(cube, fill_noise=True)
+    gpucube.KMeans(3, init=endmembers * [[1], [1], [99]], tol=1, **options).fit(
+        cube, None, amounts[..., 0]
+    )
+    clone(hdbscan).set_params(max_samples=200, n_components=None).fit(cube)
+    gpucube.VCA(3, method="classic", **options).fit(values - values.mean(axis=(0, 1)))
+    flawed = values.copy()
+    flawed[0, :3], flawed[1, 0, 5] = 0, 99
+    clone(models["vca"]).fit(flawed)
+    flawed[1:], flawed[..., 0] = np.nan, np.nan
+    clone(models["nnls"]).fit(flawed)
+    known = np.where(amounts[..., :1] > 0.5, amounts, np.nan)
+    for rules in (
+        Constraints(normalize="max"),
+        Constraints([0], closure=True, known=known / known.sum(axis=2, keepdims=True)),
+    ):
+        clone(models["mcr"]).set_params(concentrations=rules, max_iter=1).fit_transform(cube)
+    made = gpucube.preprocessing
+    for step in (
+        made.Reflectance(2 + values[0], absorbance=True, **options),
+        made.Crop(**options),
+        made.SavitzkyGolay(**options),
+        made.Normalize(**options),
+        made.Despike(**options),
+        made.Baseline(max_rounds=1, **options),
+    ):
+        step.transform(Cube(cube, good_bands=np.arange(20) != 3), out=np.empty_like(values))
+    gpucube.PCA(2, **options).fit(step.transform(Cube(cube))[..., 2:])
+    more = more_methods(**options)
+    for model in more.values():
+        result_of(model.fit(cube, target_for(model, amounts)), cube)
+    more["mnf"].denoise(cube), more["mnf"].residual(cube), more["sparse"].path(cube, [0.1])
+    more["nearest"].transform(cube), more["qda"].predict_log_proba(cube)
+    more["curve"].transform(cube), more["curve"].score_samples(cube)
+    more["ica"].set_params(fun="exp", tol=1).fit(cube)
+    classifier = LogisticRegression().fit(endmembers, range(3))
+    gpucube.apply(classifier, cube, **options)
+    gpucube.apply(gpucube.Pipeline([("a", pca), ("b", gpucube.NNLS(np.eye(2)))]), cube)
 
 
 def assert_same_result(found, expected):

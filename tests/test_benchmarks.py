@@ -83,7 +83,7 @@ def test_the_benchmark_of_preprocessing_runs(backend):
 
 
 def test_the_benchmark_of_the_other_methods_runs(capsys):
-    support.need_envi()
+    support.module("spectral")
     from benchmarks import methods
 
     methods.main(["mnf|nearest", "--side", "24", "--rounds", "1"])

@@ -19,7 +19,6 @@ def examples(page):
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
-    support.need_envi()
     if page.name == "scale.md":
         support.need_dask()
     if page.name == "libraries.md":

@@ -87,7 +87,8 @@ class Notes:
             try:
                 self.arrays[key] = self._backend.xp.empty(shape, dtype)
             except self._backend.shortages:
-                return self.forget()
+                self.forget()
+                return None
         return self.arrays[key], is_written
 
     def forget(self) -> None:

@@ -1,12 +1,9 @@
 """The text of an ENVI header, to and from typed values."""
 
 import re
-import string
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 
 import numpy as np
 
@@ -18,23 +15,15 @@ _FREE_TEXT = ("description", "band names", "spectra names", "class names")  # ";
 
 class Header:
     def __init__(self, path: Path) -> None:
-        from spectral.io import envi
-
         self.path = path
         if path.stat().st_size > _LARGEST:
             raise FormatError(f"{path} is too large for an ENVI header: name the .hdr file.")
         text = _tidied(path.read_text("utf-8-sig", errors="replace"))
-        # The parser takes only a path, and reads it in the locale's encoding.
-        with tempfile.TemporaryDirectory() as folder:
-            tidy = Path(folder, "header")
-            tidy.write_text(quote(text, safe=string.printable.replace("%", "")), "ascii")
-            try:
-                entries = envi.read_envi_header(str(tidy))
-            except envi.EnviException as error:
-                raise FormatError(
-                    f"{path} is no ENVI header: "
-                    "it must be UTF-8 text that starts with ENVI and closes every brace."
-                ) from error
+        if (entries := _entries(text)) is None:
+            raise FormatError(
+                f"{path} is no ENVI header: "
+                "it must be UTF-8 text that starts with ENVI and closes every brace."
+            )
         unset = ("", [""], "None")
         self._entries = {" ".join(k.split()): v for k, v in entries.items() if v not in unset}
         for key, value in self._entries.items():
@@ -45,7 +34,7 @@ class Header:
         if key not in self._entries:
             return None
         value = self._entries[key]
-        return [unquote(word) for word in (value if isinstance(value, list) else [value])]
+        return list(value) if isinstance(value, list) else [value]
 
     def text(self, key: str) -> str | None:
         words = self.words(key)
@@ -78,8 +67,28 @@ class Header:
         return FormatError(f"'{key}' in {self.path} {problem}: correct the header.")
 
 
+def _entries(text: str) -> dict[str, str | list[str]] | None:
+    """Braces hold a list, and may span lines. None if the text is no header."""
+    first, *rest = text.split("\n")
+    entries, lines = dict[str, str | list[str]](), iter(rest)
+    for line in lines:
+        key, equals, value = (part.strip() for part in line.partition("="))
+        if value.startswith("{"):
+            parts = [value]
+            while not parts[-1].endswith("}"):
+                if (more := next(lines, None)) is None:
+                    return None
+                parts.append(more.strip())
+            inside = "\n".join(parts)[1:-1].strip()
+            is_prose = key == "description"
+            entries[key] = inside if is_prose else [word.strip() for word in inside.split(",")]
+        elif equals:
+            entries[key] = value
+    return entries if first.startswith("ENVI") else None
+
+
 def _tidied(text: str) -> str:
-    """Rewrite what people type, and what the parser would misread in silence or warn about."""
+    """Rewrite what people type: comments, capitals, and braces in odd places."""
     text = re.sub(r"(?m)^[ \t]*;.*$", "", text).strip()
     text = re.sub(r"=\s*\n\s*\{", "= {", text)
     text = re.sub(r"(?m)\}[^{}\n]*$", "}", text)

@@ -65,8 +65,8 @@ def segment(
     parts = np.split(labels, np.cumsum([image[..., 0].size for image in images])[:-1])
     counts = np.array([np.bincount(part[part >= 0], minlength=n_classes) for part in parts])
     sums = np.column_stack([np.bincount(found, column, n_classes) for column in amounts.T])
-    parts = [part.reshape(image.shape[:-1]) for part, image in zip(parts, images, strict=True)]
+    shaped = [part.reshape(image.shape[:-1]) for part, image in zip(parts, images, strict=True)]
     with np.errstate(invalid="ignore", divide="ignore"):  # an empty class or map has no mean
         centres, shares = sums / counts.sum(axis=0)[:, None], counts / counts.sum(axis=1)[:, None]
         compositions = centres / centres.sum(axis=1, keepdims=True)
-    return Segmentation(parts if is_multiset(maps) else parts[0], centres, compositions, shares)
+    return Segmentation(shaped if is_multiset(maps) else shaped[0], centres, compositions, shares)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -115,9 +115,8 @@ class Alternation:
         """The best spectra for given concentrations. Pixels with NaN among theirs are left out."""
         tables = []
         for member, table in zip(self._members, concentrations, strict=True):
-            valid = find_valid(member.pixels, member.decoding, np.inf) & ~np.isnan(table).any(
-                axis=1
-            )
+            known = ~np.isnan(table).any(axis=1)
+            valid = known & cast(np.ndarray, find_valid(member.pixels, member.decoding, np.inf))
             tables.append(np.where(valid[:, None], table, np.nan))
         peaks = np.max([np.abs(np.nan_to_num(table)).max(axis=0) for table in tables], axis=0)
         if not peaks.any():

@@ -23,7 +23,6 @@ AXIS = f"wavelength = {{{', '.join(map(str, range(20)))}}}\n"
 
 @pytest.fixture(autouse=True)
 def _folder(tmp_path, monkeypatch):
-    support.need_envi()
     monkeypatch.chdir(tmp_path)
     gpucube.NNLS(ENDMEMBERS).fit(gpucube.Cube(CUBE, range(20))).save("model.npz")
     for k, name in enumerate("abc"):

@@ -221,7 +221,7 @@ def test_an_undeclared_fill_value_is_pointed_out(tmp_path, capsys, command):
 
 @pytest.mark.parametrize("command", ["kmeans", "analyze"])
 def test_clusters_are_written_as_an_envi_classification(tmp_path, backend, command):
-    import spectral
+    spectral = support.module("spectral")
 
     cube = CUBE.copy()
     cube[0, :5] = np.nan

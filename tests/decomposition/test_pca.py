@@ -129,7 +129,6 @@ def test_long_integers_keep_their_small_variations(backend):
 
 
 def test_a_reconstruction_on_disk_keeps_the_spectral_axis(tmp_path):
-    support.need_envi()
     cube = Cube(table(30, 4), [4, 5, 6.5, 7], good_bands=[1, 0, 1, 1], wavelength_units="µm")
     pca = PCA(2).fit(cube)
     stored = pca.inverse_transform(pca.transform(cube), out=tmp_path / "a.hdr")

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import re
 import subprocess
 import sys
@@ -105,3 +106,49 @@ def test_the_stand_in_offers_only_what_cupy_has():
             for parameter in inspect.signature(member).parameters.values():
                 if parameter.default is not parameter.empty:
                     assert re.search(rf"\b{parameter.name}\b", real[name]), (name, parameter.name)
+
+
+def in_checkout(*arguments, **environment):
+    support.need(support.REAL_CUPY, "needs CuPy with NVRTC, but no GPU")
+    environment = os.environ | environment
+    command = [sys.executable, *arguments]
+    done = subprocess.run(
+        command, cwd=support.ROOT, env=environment, text=True, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_every_methods_host_code_runs_on_the_real_cupy(tmp_path):
+    support.need_emulator()
+    for phase in ("record", "play"):
+        assert not in_checkout("-m", "tests.emulator.replay", tmp_path / "downloads", phase)
+
+
+ON_A_BROKEN_GPU = """
+import os, sys, numpy, gpucube
+from tests.emulator import null_runtime
+null_runtime.install()
+from gpucube.backends.cupy import launch
+launch.OPTIONS += tuple(sys.argv[1:])
+table = numpy.eye(3, 20, dtype="f4")
+for _ in range(2):
+    assert numpy.allclose(gpucube.NNLS(table).transform(table), numpy.eye(3))
+try:
+    gpucube.NNLS(table, backend="cupy").transform(table)
+except gpucube.BackendError as error:
+    print(error)
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [([], "results differ from the CPU's"), (["-DWARP=0"], "CompileException")],
+    ids=["kernels do nothing", "kernels do not compile"],
+)
+def test_a_broken_gpu_gives_one_warning_or_an_error(options, cause, tmp_path):
+    settings = {"GPUCUBE_BACKEND": "auto", "CUPY_CACHE_DIR": str(tmp_path)}
+    printed = in_checkout("-u", "-c", ON_A_BROKEN_GPU, *options, **settings)
+    assert (printed.count(cause), printed.count("BackendWarning: ")) == (2, 1)

@@ -295,7 +295,7 @@ def two_workers():
     """In this process, so that they see its CuPy."""
     from distributed import Client
 
-    options = {"processes": False, "dashboard_address": None, "host": "tcp://127.0.0.1"}
+    options = {"processes": False, "dashboard_address": "127.0.0.1:0", "host": "tcp://127.0.0.1"}
     with Client(n_workers=2, threads_per_worker=1, memory_limit=None, **options) as client:
         yield client
 

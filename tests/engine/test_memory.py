@@ -7,16 +7,15 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
 
 import gpucube
-from gpucube import Constraints, Cube
+from gpucube import Cube
 from gpucube.engine import pixels
 from gpucube.engine.budget import Budget, Plan
 from gpucube.synthetic import scene
 from tests import support
 from tests.emulator import memory, settings
-from tests.support import SIX, assert_same_result, result_of, six_methods, write_envi
+from tests.support import SIX, assert_same_result, every_step, result_of, six_methods, write_envi
 
 pytestmark = pytest.mark.usefixtures("device_memory")
 
@@ -33,58 +32,6 @@ def peak_bytes(backend):
         yield lambda: tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-
-
-def every_step(cube, endmembers, amounts, backend):
-    """Between them, these calls run all the steps that there are."""
-    options = {"backend": backend, "n_jobs": 1}
-    values, models = np.asarray(cube), six_methods(endmembers, **options)
-    for model in models.values():
-        result_of(model.fit(cube), cube)
-    pca, kmeans, hdbscan = (models[name] for name in ("pca", "kmeans", "hdbscan"))
-    pca.score(cube), pca.inverse_transform(pca.transform(cube)), models["nnls"].unmix(cube)
-    kmeans.transform(cube), kmeans.score(cube), hdbscan.predict(cube, fill_noise=True)
-    gpucube.KMeans(3, init=endmembers * [[1], [1], [99]], tol=1, **options).fit(
-        cube, None, amounts[..., 0]
-    )
-    clone(hdbscan).set_params(max_samples=200, n_components=None).fit(cube)
-    gpucube.VCA(3, method="classic", **options).fit(values - values.mean(axis=(0, 1)))
-    flawed = values.copy()
-    flawed[0, :3], flawed[1, 0, 5] = 0, 99
-    clone(models["vca"]).fit(flawed)
-    flawed[1:], flawed[..., 0] = np.nan, np.nan
-    clone(models["nnls"]).fit(flawed)
-    known = np.where(amounts[..., :1] > 0.5, amounts, np.nan)
-    for rules in (
-        Constraints(normalize="max"),
-        Constraints([0], closure=True, known=known / known.sum(axis=2, keepdims=True)),
-    ):
-        clone(models["mcr"]).set_params(concentrations=rules, max_iter=1).fit_transform(cube)
-    made = gpucube.preprocessing
-    for step in (
-        made.Reflectance(2 + values[0], absorbance=True, **options),
-        made.Crop(**options),
-        made.SavitzkyGolay(**options),
-        made.Normalize(**options),
-        made.Despike(**options),
-        made.Baseline(max_rounds=1, **options),
-    ):
-        step.transform(Cube(cube, good_bands=np.arange(20) != 3), out=np.empty_like(values))
-    gpucube.PCA(2, **options).fit(step.transform(Cube(cube))[..., 2:])
-    more = support.more_methods(**options)
-    for model in more.values():
-        result_of(model.fit(cube, support.target_for(model, amounts)), cube)
-    more["mnf"].denoise(cube), more["mnf"].residual(cube), more["sparse"].path(cube, [0.1])
-    more["nearest"].transform(cube), more["qda"].predict_log_proba(cube)
-    more["curve"].transform(cube), more["curve"].score_samples(cube)
-    more["ica"].set_params(fun="exp", tol=1).fit(cube)
-    classifier = LogisticRegression().fit(endmembers, range(3))
-    gpucube.apply(classifier, cube, **options)
-    gpucube.apply(gpucube.Pipeline([("a", pca), ("b", gpucube.NNLS(np.eye(2)))]), cube)
-
-
-def all_kinds(base):
-    return {kind for sub in base.__subclasses__() for kind in (sub, *all_kinds(sub))}
 
 
 @pytest.mark.parametrize("stored", ["f4", "u2 by band"])

@@ -14,8 +14,6 @@ MODEL = gpucube.NNLS(ENDMEMBERS, memory_limit="50kB")
 
 @pytest.fixture(params=["out.hdr", "out.npy", "out.dat"])
 def path(request, tmp_path):
-    if request.param != "out.npy":
-        support.need_envi()
     return tmp_path / request.param
 
 
@@ -112,7 +110,6 @@ def test_an_unusable_out_is_refused(out, message):
 
 @pytest.mark.parametrize(("first", "second"), [("y.img.hdr", "y.hdr"), ("s.hdr", "s.dat")])
 def test_a_result_is_not_mixed_with_another_envi_image(tmp_path, first, second):
-    support.need_envi()
     earlier = np.asarray(MODEL.transform(CUBE, out=tmp_path / first))
     with pytest.raises(gpucube.OutputExistsError, match="confused with"):
         MODEL.residual(CUBE, out=tmp_path / second, overwrite=True)

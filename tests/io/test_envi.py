@@ -10,11 +10,6 @@ VALUES = (np.arange(4 * 20 * 17).reshape(4, 20, 17) * 47).astype("u2")
 SMALL = VALUES[:2, :3, :3]
 
 
-@pytest.fixture(autouse=True)
-def _parser():
-    support.need_envi()
-
-
 @pytest.mark.parametrize("interleave", ["bsq", "bil", "bip"])
 @pytest.mark.parametrize(("dtype", "offset"), [(">u2", 128), ("<f4", 3), (">f8", 0), ("<i4", 0)])
 def test_exact_values(tmp_path, backend, interleave, dtype, offset):

@@ -137,9 +137,10 @@ def mahalanobis(backend: Backend, dtype: np.dtype) -> Pairs:
     factors = np.triu(_random(2, _BANDS, _BANDS))
     square = padded(padded(factors, real).transpose(0, 2, 1), real)  # (means, columns, bands)
     panels = square.reshape(2, -1, PANEL, square.shape[2]).transpose(0, 1, 3, 2).copy()
-    tables = [backend.xp.asarray(table) for table in (padded(means, real), panels)]
+    centres, panels = map(backend.xp.asarray, (padded(means, real), panels))
     for tile, decoding, meaning in _tiles(backend, dtype):
-        backend.mahalanobis(tile, decoding, *tables, out := blank(backend, (len(meaning), 2), real))
+        out = blank(backend, (len(meaning), 2), real)
+        backend.mahalanobis(tile, decoding, centres, panels, out)
         yield out, np.sum(((meaning - means[:, None]) @ factors) ** 2, axis=2).T
 
 

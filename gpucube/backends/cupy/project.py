@@ -3,12 +3,14 @@
 from typing import Any
 
 from gpucube.backends.cupy.launch import BLOCK, WARP, blocks_for, launch, tile_arguments
-from gpucube.backends.protocol import PANEL, Decoding, Tile
+from gpucube.backends.protocol import PANEL, Decoding, Tile, shift_dtype
 
 
 def _blocks(tile: Tile) -> int:
     """For kernels whose threads take PIXELS_OF pixels each."""
-    return blocks_for(len(tile.values), BLOCK * (2 if tile.values.itemsize <= 4 else 1))
+    return blocks_for(
+        len(tile.values), BLOCK * (2 if shift_dtype(tile.values.dtype) == "f4" else 1)
+    )
 
 
 def decode(tile: Tile, decoding: Decoding, bands: Any, out: Any) -> None:

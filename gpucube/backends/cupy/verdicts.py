@@ -18,7 +18,7 @@ from gpucube.backends.cupy.backend import CupyBackend, identity
 from gpucube.errors import cause_of
 
 _AGREES = "agrees"
-_FLOATS = np.dtype(np.float32), np.dtype(np.float64)  # any method may compute in either
+_FLOATS: list[np.dtype] = [np.dtype("f4"), np.dtype("f8")]  # any method may compute in either
 _DRIVER = Path("/proc/driver/nvidia/version")  # on Linux, the driver's exact release
 
 _known: dict[tuple[int, np.dtype], str] = {}  # by device

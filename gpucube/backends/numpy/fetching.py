@@ -17,13 +17,13 @@ class FetchingBackend(NumpyBackend):
         wait_for("cupy")
         return self
 
-    def load(self, pieces: list[Any], dtype: np.dtype) -> np.ndarray:  # type: ignore[override]
+    def load(self, pieces: list[Any], dtype: np.dtype) -> np.ndarray:
         return transfer.load([to_host(piece) for piece in pieces], dtype)
 
-    def in_place(self, arranged: Any, run: range, dtype: np.dtype) -> None:  # type: ignore[override]
+    def in_place(self, arranged: Any, run: range, dtype: np.dtype) -> None:
         """The loops cannot read a GPU's memory."""
 
-    def store(self, table: np.ndarray, pieces: list[Any]) -> None:  # type: ignore[override]
+    def store(self, table: np.ndarray, pieces: list[Any]) -> None:
         for rows, piece in split_like(table, pieces):
             with beside(piece) as xp:
                 piece[...] = xp.asarray(rows)

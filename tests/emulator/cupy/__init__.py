@@ -69,12 +69,12 @@ def count_nonzero(a):
 
 
 def flatnonzero(a):
-    cuda.get_current_stream().synchronize()
+    cuda._wait_for_count(on_host(a))
     return on_numpy(np.flatnonzero)(a)
 
 
 def bincount(x, minlength=None):
-    cuda.get_current_stream().synchronize()
+    cuda._wait_for(np.False_, on_host(x).max())
     return on_numpy(np.bincount)(x, minlength=minlength or 0)
 
 

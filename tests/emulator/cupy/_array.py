@@ -23,8 +23,8 @@ def _index(key):
     """Indices, unlike operands, may be host arrays."""
     parts = key if isinstance(key, tuple) else (key,)
     parts = tuple(part._values if isinstance(part, ndarray) else part for part in parts)
-    if any(getattr(part, "dtype", None) == np.bool_ for part in parts):
-        cuda.get_current_stream().synchronize()
+    for mask in (part for part in parts if getattr(part, "dtype", None) == np.bool_):
+        cuda._wait_for_count(mask)
     return parts
 
 

@@ -28,6 +28,24 @@ __all__ = [
 ]
 
 _allocators = ["the pool"]
+downloads = None  # a list, to record the bytes of all that the host reads from the device
+
+
+def _note_download(values):
+    if downloads is not None:
+        downloads.append(values.tobytes())
+
+
+def _wait_for(*values):
+    """As CuPy does inside some functions, to learn the size of their result."""
+    get_current_stream().synchronize()
+    for value in values:
+        _note_download(value)
+
+
+def _wait_for_count(mask):
+    if mask.size:
+        _wait_for(np.int32(np.count_nonzero(mask)))
 
 
 def get_allocator():
@@ -148,6 +166,8 @@ class Stream:
         """Queue a copy. It is logged on the current stream, where tests look."""
         is_upload = on_device is target
         get_current_stream()._log.append(("upload" if is_upload else "download", source.nbytes))
+        if not is_upload:
+            _note_download(source)
         user, clock = getattr(memory.owner(on_device), "last_use", (self, 0))
         if user is not self and self is not get_current_stream():
             if self._follows.get(user, 0) < clock:
