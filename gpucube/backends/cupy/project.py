@@ -8,9 +8,8 @@ from gpucube.backends.protocol import PANEL, Decoding, Tile, shift_dtype
 
 def _blocks(tile: Tile) -> int:
     """For kernels whose threads take PIXELS_OF pixels each."""
-    return blocks_for(
-        len(tile.values), BLOCK * (2 if shift_dtype(tile.values.dtype) == "f4" else 1)
-    )
+    is_slim = shift_dtype(tile.values.dtype).itemsize == 4
+    return blocks_for(len(tile.values), BLOCK * (2 if is_slim else 1))
 
 
 def decode(tile: Tile, decoding: Decoding, bands: Any, out: Any) -> None:
