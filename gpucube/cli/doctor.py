@@ -48,7 +48,7 @@ def _examine_cuml() -> bool:
     cube, spectra, _ = scene(36, 70, 4)
     fits = [
         (PCA(4), cube, "explained_variance_"),
-        (KMeans(4, init=spectra, tol=0), cube, "cluster_centers_"),
+        (KMeans(4, init=spectra, tol=0), cube, "inertia_"),
         (HDBSCAN(8), cube[::3, ::3, ::10], "spanning_tree_weight_"),
     ]
     agreed = [_shown(type(f[0]).__name__, partial(_cuml_gap, *f), _CUML_TOLERANCE) for f in fits]

@@ -85,7 +85,7 @@ def test_a_check_notices_each_kernel_that_does_nothing(cupy, check, monkeypatch)
     # These only order the points, which changes the time of a search and not its result.
     harmless = ("extremes.squared_norms", "splitting.widest_axes", "splitting.split_keys")
     for kernel in dict.fromkeys(launched):
-        if check == "tree searches" and kernel[0] in harmless:
+        if check == "searches" and kernel[0] in harmless:
             continue
         with monkeypatch.context() as patch:
             watch(patch, lambda *own, kernel=kernel: own == kernel)

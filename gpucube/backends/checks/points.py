@@ -39,7 +39,7 @@ def extremes(backend: Backend, dtype: np.dtype) -> Pairs:
         yield found, [[*gaps.sum(axis=0), len(gaps)] for gaps in near]
 
 
-def tree_searches(backend: Backend, dtype: np.dtype) -> Pairs:
+def searches(backend: Backend, dtype: np.dtype) -> Pairs:
     up, points, queries = backend.xp.asarray, _points(1100, dtype), _points(21, dtype)
     order = to_host(backend.tree_order(up(points)))
     yield np.sort(order), np.arange(len(points))  # a poor order would only slow the searches
@@ -58,4 +58,4 @@ def tree_searches(backend: Backend, dtype: np.dtype) -> Pairs:
     yield costs[range(len(queries)), to_host(edges.partners)], costs.min(axis=1)
 
 
-CHECKS = [nnls, extremes, tree_searches]
+CHECKS = [nnls, extremes, searches]
