@@ -1,8 +1,10 @@
 """Choosing a backend. Importing this loads neither CuPy nor Numba."""
 
 import os
+import socket
 import sys
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
@@ -40,6 +42,19 @@ def beside(array: Any) -> Iterator[Any]:
         yield sys.modules["cupy"] if on_device(array) else np
 
 
+def reaches(backend: Backend, array: Any) -> bool:
+    """Whether a backend can read and write an array. The CPU's can on any GPU."""
+    on_its_device = on_device(array) if backend.name == "numpy" else backend.owns(array)
+    return on_its_device or isinstance(array, np.ndarray)
+
+
+def trim_pool_after(array: Any) -> None:
+    """For a result that outlasts its call, as Dask's blocks do."""
+    if on_device(array):
+        trim = import_module("gpucube.backends.cupy.backend").trim_pool
+        weakref.finalize(array, trim, array.device.id).atexit = False
+
+
 def share_memory(a: Any, b: Any) -> bool:
     if on_device(a) and on_device(b):  # CuPy's own test misses views that were imported apart
         (a_start, a_end), (b_start, b_end) = _device_bounds(a), _device_bounds(b)
@@ -67,8 +82,10 @@ def device_name(name: str) -> str:
 
 
 def device_key(name: str) -> Any:
-    """Tells one machine's devices apart, in any process."""
-    return None if name == "numpy" else import_module("gpucube.backends.cupy.backend").identity()
+    """Names the memory that a backend computes in, alike in all processes that share it."""
+    if name == "numpy":
+        return socket.gethostname()
+    return import_module("gpucube.backends.cupy.backend").identity()
 
 
 def decide(
@@ -115,9 +132,8 @@ def select(
     """Make the backend for one call."""
     if (name := resolve(name, device_array, dtypes)) == "numpy":
         from gpucube.backends.numpy.backend import NumpyBackend
-        from gpucube.backends.numpy.fetching import FetchingBackend
 
-        return (NumpyBackend if device_array is None else FetchingBackend)(n_threads)
+        return NumpyBackend(n_threads)
     device = None if device_array is None else device_array.device.id
     if name == "cuml":
         from gpucube.backends.cuml import CumlBackend, module

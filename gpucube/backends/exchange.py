@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from gpucube.backends.cupy import problem
 from gpucube.errors import BackendError, InputError, cause_of
 
 _ON_A_GPU = (2, 13)  # DLPack's codes for CUDA memory, plain and managed
+_displaced = ContextVar[Any]("CuPy's stream, while PyTorch's takes its place", default=None)
 
 
 class _Handle(NamedTuple):
@@ -43,27 +45,35 @@ class Library(NamedTuple):
     @contextmanager
     def stream(self) -> Iterator[None]:
         """Work on the library's current stream if it shows one, and otherwise as `lent` says."""
-        with ExitStack() as held:
-            if self.device is not None and (pointer := self._stream()) is not None:
-                held.enter_context(self.on_device())
-                held.enter_context(
-                    import_module("cupy").cuda.Stream.from_external(_Handle(pointer))
-                )
-            held.enter_context(self.lent())
-            yield
+        if self.device is None or (pointer := self._stream()) is None:
+            with self.lent():
+                yield
+            return
+        cuda = import_module("cupy").cuda
+        with self.on_device():
+            token = _displaced.set(cuda.get_current_stream())
+            try:
+                with cuda.Stream.from_external(_Handle(pointer)):
+                    yield
+            finally:
+                _displaced.reset(token)
 
     @contextmanager
     def lent(self) -> Iterator[None]:
         """Afterwards the library may read or free its array, so work on other streams must end."""
-        try:
+        if self.device is None:
             yield
+            return
+        with self.on_device():
+            ours = import_module("cupy").cuda.get_current_stream()
+        if ours.ptr == self._stream():
+            yield
+            return
+        try:
+            with in_step():  # its import may have held up CuPy's own stream instead
+                yield
         finally:
-            if self.device is not None:
-                with self.on_device():
-                    if (
-                        ours := import_module("cupy").cuda.get_current_stream()
-                    ).ptr != self._stream():
-                        ours.synchronize()
+            ours.synchronize()
 
     def exported(self, array: Any) -> Any:
         with self.stream():
@@ -86,10 +96,27 @@ def library_of(array: Any) -> Library | None:
 
 def lent(array: Any) -> AbstractContextManager[None]:
     """Holds around all work on what `imported` gives."""
-    return library.lent() if (library := library_of(array)) else nullcontext()
+    if library := library_of(array):
+        return library.lent()
+    is_cupys = isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return in_step() if is_cupys else nullcontext()
 
 
-def imported(array: Any) -> Any:
+@contextmanager
+def in_step() -> Iterator[None]:
+    """While PyTorch's stream is in use, order the work on a CuPy array with CuPy's own stream."""
+    if (own := _displaced.get()) is None:
+        yield
+        return
+    current = import_module("cupy").cuda.get_current_stream()
+    current.wait_event(own.record())
+    try:
+        yield
+    finally:
+        own.wait_event(current.record())
+
+
+def imported(array: Any, is_output: bool = False) -> Any:
     """The same memory as a NumPy or CuPy array. Anything else passes as it is.
 
     DLPack makes CuPy's current stream wait for whatever the library has queued.
@@ -99,7 +126,7 @@ def imported(array: Any) -> Any:
     if library.device is not None and (found := problem()):
         raise BackendError(f"An array on a GPU needs the GPU backend: {found.words}.")
     array = array.detach() if library.name == "torch" else array
-    if "bfloat16" in str(array.dtype):  # which NumPy lacks
+    if "bfloat16" in str(array.dtype) and not is_output:  # which NumPy lacks, so it is copied
         array = array.float() if library.name == "torch" else array.astype("float32")
     with library.on_device(), _sharing(array):
         return import_module("numpy" if library.device is None else "cupy").from_dlpack(array)

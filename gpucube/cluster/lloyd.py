@@ -32,6 +32,7 @@ from gpucube.errors import InputError
 
 _SAMPLE_PIXELS, _SAMPLED_ONE_IN = 4096, 32  # that suggest the sketches' axes
 _POWER_STEPS = 2
+_HUGE = 1e100
 _CANCELLATION = 1e4  # a running sum that shrinks by more is summed afresh
 _SUM_ROUNDING = 1e-11
 
@@ -242,7 +243,7 @@ def _leading_axes(pixels: Spectra, space: Space) -> np.ndarray:
     size = min(max(pixels.count // _SAMPLED_ONE_IN, 4 * PANEL), _SAMPLE_PIXELS, pixels.count)
     size = min(size, pixels.plan(Memory(24 * pixels.width), 4).tile_pixels)
     sample = space.inside(pixels.on_host(spread_over(pixels.count, size)))
-    sample[np.isnan(sample)] = 0
+    sample[~(np.abs(sample) < _HUGE)] = 0  # no-data, and fills whose products would overflow
     axes = np.random.default_rng(0).normal(size=(pixels.width, SKETCH_AXES))
     for _ in range(_POWER_STEPS):
         axes = qr(sample.T @ (sample @ axes))[0]

@@ -109,6 +109,8 @@ def open_spectra(
     cube = _joined(X, backend, limit, n_jobs) if is_multiset(X) else as_cube(X)
     sources = [source for own in (cube, *others) for source in _sources(own)]
     dtypes = [source.tile_dtype for source in sources]
+    if len({own.device_array.device.id for own in sources if own.device_array is not None}) > 1:
+        raise InputError("These cubes lie on different GPUs: move them to one.")
     here = backend if cube.blocks is None else "numpy"
     with ExitStack() as call:
         call.enter_context(cube.kind.stream())

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpucube import io
-from gpucube.backends import beside, on_device, share_memory
-from gpucube.backends.exchange import imported, library_of
+from gpucube.backends import beside, reaches, share_memory
+from gpucube.backends.exchange import imported, lent, library_of
 from gpucube.backends.host.centres import MISSING
 from gpucube.cube import Cube, identities
 from gpucube.engine.spectra import Spectra
@@ -156,11 +156,10 @@ def _target(
     shape = cube.shape[:-1] + (() if isinstance(result.names, str) else (len(result.names),))
     if out is None:
         return new_image(pixels, shape[cube.ndim - 1 :], dtype)
+    files.enter_context(lent(out))
     if (library := library_of(out)) and library.name == "torch":
-        files.enter_context(library.lent())
-        out = imported(out)
-    is_beside_input = on_device(out) and pixels.backend.xp is np and cube.device_array is not None
-    if not (isinstance(out, np.ndarray) or pixels.backend.owns(out) or is_beside_input):
+        out = imported(out, is_output=True)
+    if not reaches(pixels.backend, out):
         raise InputError(
             f"out must be a path, or an array of NumPy, PyTorch or this backend, not {type(out)}."
         )

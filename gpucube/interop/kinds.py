@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucube.backends.exchange import Library
+from gpucube.backends.exchange import Library, in_step
 
 
 class Kind:
@@ -32,7 +32,7 @@ class Kind:
 
     def lent(self) -> AbstractContextManager[None]:
         """Holds around a call that reads this cube, but runs on another's stream."""
-        return nullcontext()
+        return in_step()
 
 
 class Shared(Kind):

@@ -119,17 +119,15 @@ class Prepared:
         with self._lock, kind.stream(), lent(out), self._backend.current():
             values = self._checked(imported(frame))
             if out is not None:
-                self._run(values, self._target(imported(out), values))
+                self._run(values, self._target(imported(out, is_output=True), values))
                 return out
-            xp = self._backend.xp if backends.on_device(values) else np
-            self._run(values, result := xp.empty(self.shape, self.dtype))
+            with backends.beside(values) as xp:
+                self._run(values, result := xp.empty(self.shape, self.dtype))
             return kind.wrap(result, {})
 
     def _checked(self, frame: Any) -> Any:
         blank = self._blank
-        if (
-            (type(frame) not in (np.ndarray, np.memmap)) and not self._backend.owns(frame)
-        ) or np.ma.isMaskedArray(frame):
+        if not backends.reaches(self._backend, frame) or np.ma.isMaskedArray(frame):
             raise InputError(
                 f"A frame must be a plain array that the {self._backend.name} backend can read, "
                 f"not a {type(frame).__module__}.{type(frame).__name__}."
@@ -142,7 +140,7 @@ class Prepared:
         return frame.transpose(*self._axes)
 
     def _target(self, out: Any, values: Any) -> Any:
-        is_array = self._backend.owns(out) or isinstance(out, np.ndarray)
+        is_array = backends.reaches(self._backend, out)
         if not (is_array and out.shape == self.shape and out.dtype == self.dtype):
             raise InputError(f"out must be an array of {self.dtype} and the shape {self.shape}.")
         if not (out.flags.c_contiguous and getattr(out.flags, "writeable", True)):
@@ -166,8 +164,10 @@ class Prepared:
 
     def _table(self, values: Any, needs_table: bool) -> Any:
         backend, dtype, arranged = self._backend, self._tile_dtype, self._order.arrange(values)
-        if backend.xp is not self._pool or (
-            arranged.flags.c_contiguous and arranged.dtype == dtype
+        if (
+            backend.xp is not self._pool
+            or backends.on_device(arranged)
+            or (arranged.flags.c_contiguous and arranged.dtype == dtype)
         ):
             return backend.load([arranged], dtype)
         lines = None if needs_table else backend.in_place(arranged, range(self._count), dtype)

@@ -171,6 +171,20 @@ def test_an_error_is_named_and_not_remembered(quick, monkeypatch):
     assert backends.resolve("auto") == "cupy"
 
 
+def test_an_error_in_one_dtype_leaves_the_others_on_the_gpu(quick, monkeypatch):
+    watch(monkeypatch, lambda kernel, template: template[0] == U2 and 1 / 0)
+    with pytest.warns(BackendWarning, match="ZeroDivisionError"):
+        assert gpucube.PCA(2).fit(COUNTS).backend_ == "numpy"
+    assert gpucube.PCA(2).fit(CUBE).backend_ == "cupy"
+
+
+def test_a_busy_gpu_is_tried_again(quick, cupy):
+    busy = RuntimeError("cudaErrorMemoryAllocation: out of memory")
+    with mock.patch.object(cupy.cuda.runtime, "memGetInfo", side_effect=busy):
+        assert backends.decide("auto")[0] == "numpy"
+    assert backends.decide("auto") == ("cupy", None)
+
+
 def test_a_full_gpu_is_tried_again(quick, device_memory, monkeypatch):
     with (
         mock.patch.object(settings, "device_bytes", 0),
@@ -212,20 +226,32 @@ def test_the_cpu_serves_a_cube_on_the_gpu_and_returns_its_result_there(cupy, nam
     assert not launched
 
 
+def test_the_cpu_serves_frames_and_outputs_on_the_gpu(cupy):
+    model, out = gpucube.NNLS(ENDMEMBERS, backend="numpy"), cupy.zeros((24, 24, 3), "f4")
+    support.assert_close(model.transform(CUBE, out=out).get(), EXPECTED())
+    run = gpucube.prepare(model, (24, 20, 24), "f4", band_axis=1)
+    support.assert_close(run(cupy.asarray(CUBE.transpose(0, 2, 1).copy())).get(), EXPECTED())
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_forked_child_says_why_it_uses_the_cpu(cupy):
     code = """
 import os, sys, numpy, gpucube, tests.conftest
 del os.environ["GPUCUBE_BACKEND"]
 show = lambda: print(gpucube.PCA(1).fit(numpy.eye(3)).backend_, flush=True)
+run = gpucube.prepare(gpucube.NNLS(numpy.eye(3)), (3, 3), float)
 show()
 if not os.fork():
     show()
+    try:
+        run(numpy.eye(3))
+    except gpucube.BackendError:
+        print("refused", flush=True)
     os._exit(0)
 os.wait()
 show()
 """
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, capture_output=True, text=True, cwd=support.ROOT)
-    assert done.stdout.split() == ["cupy", "numpy", "cupy"], done.stderr
+    assert done.stdout.split() == ["cupy", "numpy", "refused", "cupy"], done.stderr
     assert re.search('BackendWarning: .* was forked .* "spawn"', done.stderr)

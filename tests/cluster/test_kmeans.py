@@ -254,3 +254,24 @@ def test_a_cosine_model_takes_any_brightness(backend, factor):
     X = blobs(200, 9, 3)[0].astype("f4")
     model = KMeans(3, metric="cosine", random_state=0, backend=backend).fit(X)
     assert_close(model.transform(X * np.float32(factor)), model.transform(X))
+
+
+@pytest.mark.parametrize("fill", [np.finfo(float).min, 1e160])
+def test_a_huge_fill_leaves_the_bounds_sound(backend, fill):
+    table, endmembers, _ = support.mixture(500, 20, 3, 30, dtype=float)
+    clean = KMeans(3, init=endmembers, backend=backend).fit(np.delete(table, np.s_[5::30], 0))
+    table[5::30] = fill
+    with np.errstate(all="ignore"):
+        model = KMeans(3, init=endmembers, backend=backend).fit(table)
+    assert np.array_equal(model.labels_, model.predict(table))
+    assert np.array_equal(np.delete(model.labels_, np.s_[5::30]), clean.labels_)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_bounds_change_no_bit(backend, metric, monkeypatch):
+    table = support.mixture(1500, 40, 20, 15)[0]
+    weights = np.random.default_rng(0).integers(0, 3, len(table))
+    model = KMeans(19, metric=metric, random_state=0, tol=0.05, backend=backend)
+    expected = model.fit(table, sample_weight=weights).cluster_centers_
+    monkeypatch.setattr("gpucube.engine.state.Notes.of", lambda *_: None)
+    assert np.array_equal(model.fit(table, sample_weight=weights).cluster_centers_, expected)

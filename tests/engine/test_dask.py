@@ -1,5 +1,6 @@
 """Dask arrays: on a real cluster of processes, and on Dask's threads for the many small cases."""
 
+import gc
 import itertools
 import json
 import os
@@ -314,5 +315,15 @@ def test_one_faulty_gpu_puts_the_whole_fit_on_cpus(da, two_workers, verdicts, mo
     monkeypatch.setattr(verdicts, "objection", lambda *_: next(objections, None))
     monkeypatch.setattr("gpucube.backends.cupy.launch.compiled", None)
     with pytest.warns(gpucube.BackendWarning, match="the GPU is faulty"):
-        model = gpucube.KMeans(3, random_state=0).fit(da.from_array(CUBE, (9, -1, -1)))
+        model = gpucube.MNF(2).fit(da.from_array(CUBE, (9, -1, -1)))
     assert model.backend_ == "numpy"
+
+
+def test_the_pool_gives_resident_blocks_back(da, cupy, monkeypatch):
+    pool, cube = cupy.get_default_memory_pool(), scene(100, 40, 3).cube
+    gc.collect(), pool.free_all_blocks()
+    monkeypatch.setattr("gpucube.backends.cupy.backend._MOST_IDLE", cube.nbytes // 4)
+    before, model = pool.total_bytes(), gpucube.KMeans(3, random_state=0, tol=1, backend="cupy")
+    model.fit(da.from_array(cube, (10, -1, -1)))
+    gc.collect()
+    assert pool.total_bytes() - before < cube.nbytes / 2

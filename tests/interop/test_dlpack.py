@@ -47,6 +47,10 @@ def test_gradients_brain_floats_and_out():
     )
     with pytest.raises(gpucube.InputError, match="shares memory"):
         model.transform(tensor, out=tensor[..., :3])
+    with pytest.raises(gpucube.InputError, match="cannot be shared|out must be"):
+        model.transform(tensor, out=out.bfloat16())
+    with pytest.raises(gpucube.InputError, match="cannot be shared|out must be"):
+        gpucube.prepare(model, IMAGE.shape, "f4")(tensor, out=out.bfloat16())
     with pytest.raises(gpucube.InputError, match="dense array"):
         model.transform(tensor.to_sparse())
 
@@ -118,6 +122,22 @@ def test_a_mask_is_copied_on_the_stream_that_waited_for_it(mock_torch, emulator)
         assert np.array_equal(gpucube.Cube(IMAGE, valid=mask).valid, IMAGE[..., 0] > 0.4)
     assert mock_torch.consumers == [copying.ptr]
     assert ("download", 600) in copying._log
+
+
+@pytest.mark.parametrize("use", ["out", "frame's out", "list"])
+def test_cupys_arrays_keep_their_order_on_a_tensors_stream(mock_torch, emulator, use):
+    model, tensor = gpucube.NNLS(ENDMEMBERS, backend="cupy"), emulator.asarray(IMAGE)._values
+    run, tensor = gpucube.prepare(model, IMAGE.shape, "f4"), mock_torch.Tensor(tensor)
+    with emulator.cuda.Stream() as own:
+        out, member = emulator.zeros((20, 30, 3), "f4"), emulator.asarray(IMAGE) + 1
+        before = own._clock
+        {
+            "out": lambda: model.transform(tensor, out=out),
+            "frame's out": lambda: run(tensor, out=out),
+            "list": lambda: gpucube.PCA(2, backend="cupy").fit([tensor, member]),
+        }[use]()
+    assert mock_torch.stream._follows[own] >= before
+    assert own._follows[mock_torch.stream] == mock_torch.stream._clock
 
 
 @pytest.mark.parametrize("use", ["out", "frame's out", "jax", "jax frame", "jax in a list"])

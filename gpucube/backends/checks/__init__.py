@@ -4,7 +4,7 @@ Between them, the checks of a dtype launch every kernel that is compiled for it.
 need no compiler, whereas the CPU backend would take a minute to build all its loops.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -42,7 +42,7 @@ def gap(check: Check, dtype: np.dtype, new_backend: Callable[[], Backend]) -> fl
 
 
 def gaps(
-    dtypes: list[np.dtype], new_backend: Callable[[], Backend]
+    dtypes: Sequence[np.dtype], new_backend: Callable[[], Backend]
 ) -> Generator[tuple[np.dtype, str, Callable[[], float]]]:
     """Yield each check's dtype and name, and a call that gives its gap or raises its error.
 

@@ -15,6 +15,7 @@ from gpucube.backends.cupy import (
     moments,
     neighbours,
     nnls,
+    problem,
     project,
     residuals,
     splitting,
@@ -22,6 +23,7 @@ from gpucube.backends.cupy import (
 )
 from gpucube.backends.cupy.launch import WARP
 from gpucube.backends.cupy.link import Downlink, Uplink
+from gpucube.errors import BackendError
 
 _LARGEST_TILE = 4 << 30
 _TILES_IN_MEMORY = 16
@@ -32,6 +34,13 @@ def identity() -> tuple[bytes, bytes]:
     """The current GPU's name and UUID, which are the same in every process."""
     properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
     return properties["name"], properties["uuid"]
+
+
+def trim_pool(device: int) -> None:
+    """Other libraries cannot use what CuPy's pool holds. A little is left for the next call."""
+    with cupy.cuda.Device(device):
+        if (pool := cupy.get_default_memory_pool()).free_bytes() > _MOST_IDLE:
+            pool.free_all_blocks()
 
 
 @cache
@@ -66,12 +75,12 @@ class CupyBackend:
             closing.callback(self._downlink.close)
 
     def _trim_pool(self) -> None:
-        """Other libraries cannot use what CuPy's pool holds. A little is left for the next call."""
-        pool = cupy.get_default_memory_pool()
-        if pool.total_bytes() > self._pooled and pool.free_bytes() > _MOST_IDLE:
-            pool.free_all_blocks()
+        if cupy.get_default_memory_pool().total_bytes() > self._pooled:
+            trim_pool(self._device.id)
 
     def current(self) -> AbstractContextManager[Any]:
+        if found := problem():  # after a fork
+            raise BackendError(f'The "{self.name}" backend cannot run: {found.words}.')
         return self._device
 
     def tile_bytes(self, total: int, tables: int, factor: int) -> int:

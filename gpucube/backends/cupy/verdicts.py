@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import threading
 from collections.abc import Iterable
@@ -18,30 +19,32 @@ from gpucube.backends.cupy.backend import CupyBackend, identity
 from gpucube.errors import cause_of
 
 _AGREES = "agrees"
-_FLOATS: list[np.dtype] = [np.dtype("f4"), np.dtype("f8")]  # any method may compute in either
+_FLOATS: tuple[np.dtype, ...] = np.dtype("f4"), np.dtype("f8")  # any method may compute in either
+_BUSY = re.compile("OUT_OF_MEMORY|MemoryAllocation|ALLOC_FAILED|DevicesUnavailable")  # it may pass
 _DRIVER = Path("/proc/driver/nvidia/version")  # on Linux, the driver's exact release
 
-_known: dict[tuple[int, np.dtype], str] = {}  # by device
+_known: dict[tuple[int, tuple[np.dtype, ...]], str] = {}  # by device
 _lock = threading.Lock()
 
 
 def objection(dtypes: Iterable[np.dtype], device_array: Any = None) -> str | None:
     """Say why the GPU must not compute on pixels of these dtypes. The first call checks it."""
     device = cupy.cuda.runtime.getDevice() if device_array is None else device_array.device.id
-    wanted = list(dict.fromkeys([*_FLOATS, *dtypes]))
     with _lock:
-        if _first_objection(device, wanted) is None:
-            unknown = [dtype for dtype in wanted if (device, dtype) not in _known]
-            try:
-                _settle(device, unknown)
-            except MemoryError as error:  # it may pass, so the next call tries again
-                return f"the GPU has no free memory ({cause_of(error)}); free some"
-            except Exception as error:  # not for the disk: an installation may mend it
-                _known[device, unknown[0]] = (
-                    f"the GPU fails with {type(error).__name__} ({cause_of(error)}); "
-                    f"check the NVIDIA driver, and {INSTALL}"
-                )
-        return _first_objection(device, wanted)
+        for group in (_FLOATS, *((dtype,) for dtype in dtypes if dtype not in _FLOATS)):
+            if (device, group) not in _known:
+                try:
+                    _known[device, group] = _verdict(device, group)
+                except Exception as error:  # not for the disk: an installation may mend it
+                    if isinstance(error, MemoryError) or _BUSY.search(str(error)):
+                        return "the GPU has no free memory, or another process holds it"
+                    _known[device, group] = (
+                        f"the GPU fails with {type(error).__name__} ({cause_of(error)}); "
+                        f"check the NVIDIA driver, and {INSTALL}"
+                    )
+            if _known[device, group] != _AGREES:
+                return _known[device, group]
+    return None
 
 
 def forget() -> None:
@@ -50,45 +53,32 @@ def forget() -> None:
     shutil.rmtree(_folder(), ignore_errors=True)
 
 
-def _first_objection(device: int, dtypes: list[np.dtype]) -> str | None:
-    verdicts = (_known.get((device, dtype), _AGREES) for dtype in dtypes)
-    return next((verdict for verdict in verdicts if verdict != _AGREES), None)
-
-
-def _settle(device: int, dtypes: list[np.dtype]) -> None:
-    if not dtypes:
-        return
+def _verdict(device: int, dtypes: tuple[np.dtype, ...]) -> str:
     with cupy.cuda.Device(device):
         cupy.cuda.runtime.memGetInfo()  # fails if the GPU cannot be had now
-        key = _key()
-    files = {dtype: _folder() / f"{key}-{dtype}.txt" for dtype in dtypes}
-    verdicts = {}
-    for dtype, file in files.items():
-        with suppress(OSError):
-            verdicts[dtype] = file.read_text("utf-8")
-    unchecked = [dtype for dtype in dtypes if not verdicts.get(dtype)]
-    if unchecked and set(verdicts.values()) <= {_AGREES, ""}:
-        for dtype, verdict in _checked(device, unchecked).items():
-            verdicts[dtype] = verdict
-            with suppress(OSError):  # each process then checks for itself
-                files[dtype].parent.mkdir(parents=True, exist_ok=True)
-                (draft := files[dtype].with_suffix(f".{os.getpid()}")).write_text(verdict, "utf-8")
-                draft.replace(files[dtype])
-    _known.update({(device, dtype): verdict for dtype, verdict in verdicts.items() if verdict})
+        file = _folder() / f"{_key()}-{dtypes[0]}.txt"
+    with suppress(OSError):
+        if remembered := file.read_text("utf-8"):
+            return remembered
+    verdict = _checked(device, dtypes)
+    with suppress(OSError):  # each process then checks for itself
+        file.parent.mkdir(parents=True, exist_ok=True)
+        (draft := file.with_suffix(f".{os.getpid()}")).write_text(verdict, "utf-8")
+        draft.replace(file)
+    return verdict
 
 
-def _checked(device: int, dtypes: list[np.dtype]) -> dict[np.dtype, str]:
-    """Stop at the first check that disagrees."""
+def _checked(device: int, dtypes: tuple[np.dtype, ...]) -> str:
     from gpucube.backends import checks
 
     with closing(checks.gaps(dtypes, partial(CupyBackend, 1, device))) as results:
         for dtype, name, gap in results:
             if gap() > checks.tolerance(dtype):
-                return {
-                    dtype: f"the GPU's results differ from the CPU's in \"{name}\" on {dtype}; "
+                return (
+                    f"the GPU's results differ from the CPU's in \"{name}\" on {dtype}; "
                     'update the NVIDIA driver and CuPy, and run "gpucube doctor"'
-                }
-    return dict.fromkeys(dtypes, _AGREES)
+                )
+    return _AGREES
 
 
 def _folder() -> Path:

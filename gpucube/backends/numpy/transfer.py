@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from gpucube.backends import beside, on_device
 from gpucube.backends.numpy.shuffles import transpose
 from gpucube.backends.numpy.simd import LANES, compiled
 from gpucube.layout import is_table, split_like, table_shape
 
 
-def load(pieces: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
+def load(pieces: list[Any], dtype: np.dtype) -> np.ndarray:
+    pieces = [piece if isinstance(piece, np.ndarray) else _fetched(piece) for piece in pieces]
     if is_table(pieces, dtype) and pieces[0].flags.aligned:
         return pieces[0].reshape(table_shape(pieces))
     table = np.empty(table_shape(pieces), dtype)
@@ -19,9 +21,21 @@ def load(pieces: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
     return table
 
 
-def store(table: np.ndarray, pieces: list[np.ndarray]) -> None:
+def store(table: np.ndarray, pieces: list[Any]) -> None:
     for rows, piece in split_like(table, pieces):
-        piece[...] = rows
+        if not on_device(piece):
+            piece[...] = rows
+            continue
+        with beside(piece) as xp:
+            piece.device.synchronize()
+            piece[...] = xp.asarray(rows)
+            piece.device.synchronize()
+
+
+def _fetched(piece: Any) -> np.ndarray:
+    """From a GPU. Our threads do not know the caller's stream, so they wait for all streams."""
+    piece.device.synchronize()
+    return piece.get()
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from gpucube.backends.protocol import Array, Backend, Tile
 from gpucube.cube import Cube
 from gpucube.engine.budget import Budget
 from gpucube.engine.dask import tasks
-from gpucube.engine.dask.tasks import BlockReader, Parcel, Slot, Task
+from gpucube.engine.dask.tasks import BlockReader, Parcel, Settings, Slot, Task
 from gpucube.engine.dask.workers import Workers, unique
 from gpucube.engine.pixels import Numbers
 from gpucube.engine.progress import report
@@ -109,12 +109,16 @@ class Blocks(Spectra):
         return np.concatenate([table for _, table in self.each(step)])
 
     def lazy(self, step: Mapping) -> Any:
-        """It holds nothing that lies on the cluster, and so outlasts that."""
+        """It may be computed on another cluster, whose workers choose their own backend."""
+        return self._mapped(step, self._workers.asked)
+
+    def _mapped(self, step: Mapping, settings: Settings | None = None) -> Any:
+        """It keeps no futures, so it stays valid after the cluster shuts down."""
         source = self._like(_values=self.cube.blocks, _valid=self._own_valid)
-        return source._tasks(tasks.mapped, step, step.width, step.out_dtype(self.real))
+        return source._tasks(tasks.mapped, step, step.width, step.out_dtype(self.real), settings)
 
     def through(self, step: Mapping, bands: Cube | None = None) -> "Blocks":
-        return Blocks(self.cube.with_bands(self.lazy(step), bands), self.backend, self._workers)
+        return Blocks(self.cube.with_bands(self._mapped(step), bands), self.backend, self._workers)
 
     def derive(self, step: Mapping) -> "Blocks":
         values = self._tasks(tasks.mapped_on_backend, step, step.width, self.real)
@@ -123,7 +127,7 @@ class Blocks(Spectra):
         return derived
 
     def differences(self, step: Mapping, offset: tuple[int, ...]) -> "Blocks":
-        values = self.lazy(step)
+        values = self._mapped(step)
         here = tuple(slice(max(-along, 0), -along if along > 0 else None) for along in offset)
         there = tuple(slice(max(along, 0), along if along < 0 else None) for along in offset)
         ahead = values[there].rechunk(values[here].chunks)
@@ -213,7 +217,14 @@ class Blocks(Spectra):
                 report(label, int(end), self.count)
                 yield result
 
-    def _tasks(self, verb: Any, step: Any, width: int = 1, dtype: Any = object) -> Any:
+    def _tasks(
+        self,
+        verb: Any,
+        step: Any,
+        width: int = 1,
+        dtype: Any = object,
+        settings: Settings | None = None,
+    ) -> Any:
         """A Dask array with the verb's result for each block. It moves the step's state on."""
         states: list[_State] = []
 
@@ -223,9 +234,7 @@ class Blocks(Spectra):
 
         hollow = rebuilt(step, _State, slot)
         parts = {k: state.parts for k, state in enumerate(states) if state.parts is not None}
-        # A lazy result may be computed on another cluster, whose workers choose for themselves.
-        settings = self._workers.asked if verb is tasks.mapped else self._workers.settings
-        reader = BlockReader(settings, self.dtype, self._order)
+        reader = BlockReader(settings or self._workers.settings, self.dtype, self._order)
         like = self._values._meta if verb is tasks.mapped else np.empty(0)
         results = da.map_blocks(
             Task(verb, reader, list(parts)),

@@ -98,6 +98,7 @@ class Task:
                 return states[slot]
 
             result = self._verb(pixels, rebuilt(step.content, Slot, resumed))
+        backends.trim_pool_after(result)
         carried = {
             slot.place: state.arrays if isinstance(state, Notes) else state.values
             for slot, state in states.items()

@@ -1,7 +1,6 @@
 """The workers as the client sees them: their backend, their memory, and their results."""
 
 import asyncio
-import socket
 import sys
 import uuid
 from collections import Counter, deque
@@ -27,7 +26,7 @@ class _Answer(NamedTuple):
 
     backend: str
     fault: str | None  # of a GPU that it cannot use
-    memory: tuple[Any, ...]  # names its host or its GPU, which other workers may share
+    memory: Any  # names its host or its GPU, which other workers may share
     spare: int  # bytes of that
     allowed: float  # bytes, by its own limit
 
@@ -123,6 +122,6 @@ async def _beside_the_loop(ask: Callable[..., _Answer], dask_worker: Any = None)
 def _describe(settings: Settings, worker_limit: int | None = None) -> _Answer:
     name, fault = backends.decide(settings.backend, None, settings.dtypes)
     with settings._replace(backend=name).opened() as (backend, _):
-        memory, spare = (socket.gethostname(), backends.device_key(name)), backend.spare_bytes()
+        memory, spare = backends.device_key(name), backend.spare_bytes()
     allowed = worker_limit / 2 if worker_limit and name == "numpy" else inf
     return _Answer(name, fault, memory, spare, allowed)

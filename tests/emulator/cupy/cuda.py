@@ -72,6 +72,9 @@ class Device:
     def __init__(self, device=None):
         assert not device
 
+    def synchronize(self):
+        get_current_stream().synchronize()
+
     def __enter__(self):
         return self
 
@@ -152,6 +155,10 @@ class Stream:
         self._log.append("wait")
         for copy in self._pending():
             copy.wait()
+
+    def record(self):
+        (event := Event()).record(self)
+        return event
 
     def wait_event(self, event):
         self._copies = self._pending() + [c for c in event._copies if c not in self._copies]
