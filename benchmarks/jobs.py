@@ -7,6 +7,7 @@ so that a missing one is only left out.
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 from unittest import mock
 
@@ -18,6 +19,12 @@ from gpucube.bench import jobs
 Peer = Callable[[Any, np.ndarray], Any]
 
 
+def _module(package: str, name: str) -> Any:
+    """Of scikit-learn, or of intelex, which imports a function that scikit-learn 1.10 dropped."""
+    vars(import_module("sklearn.utils.extmath")).setdefault("stable_cumsum", np.cumsum)
+    return import_module(f"{package}.{name}")
+
+
 class PCA(jobs.PCA):
     def peers(self, backend: str) -> dict[str, Peer]:
         if backend == "cupy":
@@ -26,7 +33,7 @@ class PCA(jobs.PCA):
 
     def _like(self, package: str) -> Peer:
         def run(table: np.ndarray, truth: np.ndarray) -> np.ndarray:
-            model = __import__(f"{package}.decomposition").decomposition.PCA(self.n_components)
+            model = _module(package, "decomposition").PCA(self.n_components)
             model.fit_transform(table)
             return model.explained_variance_
 
@@ -61,7 +68,7 @@ class KMeans(jobs.KMeans):
 
     def _like(self, package: str, algorithm: str) -> Peer:
         def run(table: np.ndarray, truth: np.ndarray) -> np.ndarray:
-            kind = __import__(f"{package}.cluster").cluster.KMeans
+            kind = _module(package, "cluster").KMeans
             model = kind(self.n_clusters, algorithm=algorithm, **self.options(truth))
             return model.fit(table).cluster_centers_
 

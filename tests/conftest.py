@@ -8,6 +8,7 @@ from contextlib import nullcontext
 import pytest
 
 from gpucube import backends
+from gpucube.io import guards
 from tests import support
 from tests.counted import counted_memory
 from tests.emulator import cupy as stand_in
@@ -42,9 +43,16 @@ def _threads(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
 
-@pytest.fixture(autouse=support.NO_H5PY)
-def _skip_hdf5_files(monkeypatch):
-    monkeypatch.setattr("gpucube.io.hdf5.library", support.module)
+_LACKING = {name for name in guards._EXTRAS if not importlib.util.find_spec(name)}
+
+
+@pytest.fixture(autouse=bool(_LACKING))
+def _skip_formats_that_lack_their_library(monkeypatch):
+    def imported(name):
+        is_lacking = name.partition(".")[0] in _LACKING and name not in sys.modules
+        return support.module(name) if is_lacking else importlib.import_module(name)
+
+    monkeypatch.setattr(guards, "import_module", imported)
 
 
 def pytest_itemcollected(item):

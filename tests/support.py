@@ -19,7 +19,6 @@ from tests.emulator import has_gpu, kernel
 
 ROOT = Path(__file__).parents[1]
 REAL_CUPY = importlib.util.find_spec("cupy_backends") is not None
-NO_H5PY = sys.version_info >= (3, 15) and not importlib.util.find_spec("h5py")
 LAYOUTS = {
     "bsq": lambda a: np.ascontiguousarray(a.transpose(2, 0, 1)).transpose(1, 2, 0),
     "bil": lambda a: np.ascontiguousarray(a.transpose(0, 2, 1)).transpose(0, 2, 1),
@@ -69,7 +68,7 @@ def raman_table(name):
 
 def module(name):
     """An optional library."""
-    if name == "h5py" and NO_H5PY:
+    if name == "h5py" and sys.version_info >= (3, 15) and not importlib.util.find_spec(name):
         pytest.skip("h5py has no build for this Python")
     need(importlib.util.find_spec(name.partition(".")[0]), f"needs {name}")
     with warnings.catch_warnings(action="ignore"):

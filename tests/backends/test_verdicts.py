@@ -70,9 +70,9 @@ def test_the_checks_pass_and_launch_every_kernel_of_their_dtype(backend, dtype, 
     assert backend == "numpy" or {own for own in KERNELS if own[1][0] == dtype} <= set(launched)
 
 
-def zeros(empty, *arguments):
+def zeros(empty, *arguments, **options):
     """A pool may hand out memory that still holds the right answer."""
-    (array := empty(*arguments)).fill(0)
+    (array := empty(*arguments, **options)).fill(0)
     return array
 
 

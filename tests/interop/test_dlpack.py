@@ -47,9 +47,9 @@ def test_gradients_brain_floats_and_out():
     )
     with pytest.raises(gpucube.InputError, match="shares memory"):
         model.transform(tensor, out=tensor[..., :3])
-    with pytest.raises(gpucube.InputError, match="cannot be shared|out must be"):
+    with pytest.raises(gpucube.InputError, match=r"cannot be shared|out must be"):
         model.transform(tensor, out=out.bfloat16())
-    with pytest.raises(gpucube.InputError, match="cannot be shared|out must be"):
+    with pytest.raises(gpucube.InputError, match=r"cannot be shared|out must be"):
         gpucube.prepare(model, IMAGE.shape, "f4")(tensor, out=out.bfloat16())
     with pytest.raises(gpucube.InputError, match="dense array"):
         model.transform(tensor.to_sparse())

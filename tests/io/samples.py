@@ -59,6 +59,7 @@ def _netcdf(folder, image, **options):
 
 
 def _zarr(folder, image, version):
+    module("zarr")
     chunks = {"cube": {"chunks": (2, 8, 16)}}
     labelled(image).to_zarr(
         folder / "a.zarr", zarr_format=version, consolidated=False, encoding=chunks
@@ -67,6 +68,7 @@ def _zarr(folder, image, version):
 
 
 def _zarr_array(folder, image):
+    module("zarr")
     attributes = {"wavelengths": AXIS.tolist()}
     module("zarr").create_array(folder / "b", data=image, chunks=(20, 30, 2), attributes=attributes)
     return folder / "b"
