@@ -10,11 +10,11 @@ from gpucube.engine.parameters import check_choice
 from gpucube.engine.summation import moments_of
 from gpucube.errors import InputError
 
-_MOST = 63  # real noise is not white, so a floor found later is only the spectrum's tail
 _SHARP = 2.0  # the ratio of eigenvalues that counts as a drop
 _RUN = 5  # eigenvalues that must stay within that ratio to count as flat
 _FEW = 8
 _SHARE = 0.99
+_MOST_FAINT = 0.7  # components that hardly leave the noise, for each that stands clear of it
 
 
 def estimate_rank(
@@ -61,37 +61,59 @@ def rank_from(moments: Moments) -> int:
     )
 
 
-def noise_edge(variance: float, n_bands: int, n_pixels: int) -> float:
+def noise_edge(variance: Any, n_bands: Any, n_pixels: Any) -> Any:
     """The largest eigenvalue that white noise gives, by the Marchenko-Pastur law."""
     return variance * (1 + np.sqrt(n_bands / n_pixels)) ** 2
 
 
 def _above_sharp_floor(values: np.ndarray, moments: Moments) -> int | None:
     """Count the eigenvalues before a drop onto rounding, white noise or a flat run."""
-    rounding, size, gentle = moments.rounding(), len(values), None
-    for k in range(min(_MOST + 1, size)):
-        # A few null directions come from repeated spectra or normalising; many, from no noise.
-        is_null = values[k] <= rounding and k <= max(_FEW, size // 2)
-        if is_null and (k == 0 or values[k - 1] > _SHARP**3 * values[k]):
+    size, gentle = len(values), None
+    # A short floor says little: the last few values of any spectrum may look white, and a few null
+    # directions come from smoothing, normalising or repeated spectra.
+    most, n_real = max(_FEW, size // 2), int(np.sum(values > moments.rounding()))
+    k = _start_of_white(values, len(moments.mean), moments.count - 1)
+    if n_real <= min(k, most, size - 1) and _drops_at(values, n_real, _SHARP**3, within=1):
+        if not _ends_in_noise(values[:n_real]):
+            return n_real
+    elif k < min(n_real, size - 1) and (k <= most or n_real - k >= 2 * _FEW):
+        if k == 0 or (_drops_at(values, k, _SHARP, within=3) and k <= most):
             return k
-        if k < size - 1 and _is_white(values[k:], len(moments.mean) - k, moments.count - 1 - k):
-            if k == 0 or values[max(k - 3, 0)] >= _SHARP * values[k]:
-                return k
-            # Weak materials fade into a long floor, but so do the many faint effects of real data.
-            if size - k >= max(2 * k, 2 * _FEW) and k <= 2 * _above_gradual_floor(values):
-                gentle = k
-            break
-    for k in range(min(_MOST, size - _RUN - 1), 0, -1):
-        if values[k - 1] >= _SHARP * values[k] and _is_flat(values, k) and values[k] > rounding:
+        if _drops_at(values, k, _SHARP**3, within=1):
             return k
+        if size - k >= max(2 * k, 2 * _FEW) and _fades_as_materials_do(values, k):
+            gentle = k
+    for k in range(min(size // 2 + _FEW, n_real - 1, size - _RUN - 1), 0, -1):
+        is_floor = _drops_at(values, k, _SHARP, within=1) and _is_flat(values, k)
+        if is_floor and not _ends_in_noise(values[:k]):
+            return max(k, gentle or 0)
     return gentle
 
 
-def _is_white(tail: np.ndarray, n_bands: int, n_pixels: int) -> bool:
+def _start_of_white(values: np.ndarray, n_bands: int, n_pixels: int) -> int:
     """Allow three of the Tracy-Widom law's standard deviations above the edge."""
-    roots = np.sqrt([n_bands, n_pixels])
-    margin = 1.05 + 3 * np.cbrt(np.sum(1 / roots)) / roots.sum()
-    return tail[0] <= margin * noise_edge(tail.sum() / n_bands, n_bands, n_pixels)
+    bands, pixels = (count - np.arange(len(values)) for count in (n_bands, n_pixels))
+    margins = 1.05 + 3 * np.cbrt(bands**-0.5 + pixels**-0.5) / (bands**0.5 + pixels**0.5)
+    edges = noise_edge(np.cumsum(values[::-1])[::-1] / bands, bands, pixels)
+    return int(np.append(values <= margins * edges, True).argmax())
+
+
+def _drops_at(values: np.ndarray, k: int, ratio: float, within: int) -> bool:
+    return k == 0 or values[max(k - within, 0)] >= ratio * values[k]
+
+
+def _ends_in_noise(values: np.ndarray) -> bool:
+    """Whether a long, low plateau comes first. Smoothing and resampling leave noise so."""
+    span = min(max(_RUN, len(values) // 4), 2 * _FEW)
+    starts, ends = values[:-span], values[span:]
+    return bool(np.any((starts < _SHARP * ends) & (values[0] > _SHARP**5 * starts)))
+
+
+def _fades_as_materials_do(values: np.ndarray, k: int) -> bool:
+    """Materials run out, whereas a real scene's faint effects multiply as they near the noise."""
+    clear = values[values > _SHARP * values[k]]
+    runs_out = k - len(clear) <= _MOST_FAINT * len(clear) and not _ends_in_noise(clear)
+    return runs_out or k <= 2 * _above_gradual_floor(values)
 
 
 def _is_flat(values: np.ndarray, k: int) -> bool:

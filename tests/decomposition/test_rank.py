@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import scipy.io
+import scipy.ndimage
+import scipy.signal
 
 import gpucube
 from gpucube import estimate_rank
@@ -82,3 +84,34 @@ def test_hysime_needs_more_pixels_than_bands():
 def test_white_noise_on_a_real_scene_adds_no_materials(snr_db):
     cube = np.asarray(support.reference_scene("jasper")[0])
     assert estimate_rank(support.noisy(cube, snr_db, np.random.default_rng(0))) == 4
+
+
+@pytest.mark.parametrize("noise", [1e-3, 0])
+@pytest.mark.parametrize("n_materials", [65, 120])
+def test_many_materials(n_materials, noise):
+    rng = np.random.default_rng(0)
+    X = rng.dirichlet(np.full(n_materials, 0.2), 3000) @ rng.random((n_materials, 300))
+    assert estimate_rank(X + rng.normal(0, noise, X.shape)) == n_materials
+
+
+@pytest.mark.parametrize(("n_minerals", "snr_db"), [(20, 30), (30, 30), (50, 40)])
+def test_minerals_that_fade_into_the_noise_count_while_they_stand_above_it(n_minerals, snr_db):
+    rng = np.random.default_rng(0)
+    library = scipy.io.loadmat(support.data("usgs_library/USGS_1995_Library.mat"))["datalib"]
+    spectra = rng.permutation(library[:, 3:].T)[:n_minerals]
+    clean = rng.dirichlet(np.full(n_minerals, 0.05), 10_000) @ spectra
+    contrasts = np.linalg.eigvalsh(np.cov(clean.T)) * 10 ** (snr_db / 10) / np.mean(clean**2)
+    found = estimate_rank(support.noisy(clean, snr_db, rng))
+    assert np.sum(contrasts > 2) < found <= np.sum(contrasts > 0.1) + 1
+
+
+@pytest.mark.parametrize("n_bands", [30, 200])
+@pytest.mark.parametrize("change", ["Savitzky-Golay", "Gaussian", "resampling"])
+def test_smoothed_noise_is_no_material(change, n_bands):
+    X = scene(100, n_bands, 4).cube
+    X = {
+        "Savitzky-Golay": lambda: scipy.signal.savgol_filter(X, 11, 2),
+        "Gaussian": lambda: scipy.ndimage.gaussian_filter1d(X, 3),
+        "resampling": lambda: scipy.ndimage.zoom(X, (1, 1, 3), order=1),
+    }[change]()
+    assert estimate_rank(X) == 4
