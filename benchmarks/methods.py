@@ -124,9 +124,9 @@ def _cases() -> dict[str, Case]:
             _classes,
         ),
         "angle": Case(gpucube.NearestMean(metric="angle"), {"Spectral Python": _angles}, _classes),
-        "lda": Case(gpucube.LDA(), lda, _classes),
+        "lda": Case(gpucube.LDA(shrinkage=None), lda, _classes),
         "qda": Case(
-            gpucube.QDA(),
+            gpucube.QDA(shrinkage=None),
             {"eigen": _sklearn(qda, _classes), "Spectral Python": _gaussian_classifier},
             _classes,
         ),

@@ -158,7 +158,7 @@ def more_methods(**options):
         "rx": gpucube.RX(**options),
         "nearest": gpucube.NearestMean(bounds=2.5, **options),
         "lda": gpucube.LDA(shrinkage="auto", **options),
-        "qda": gpucube.QDA(**options),
+        "qda": gpucube.QDA(shrinkage=None, **options),
         "pls": gpucube.PLS(2, **options),
         "pcr": gpucube.PCR(**options),
         "curve": gpucube.LatentCurveDensity(4, smoothness=0.2, n_points=8, tol=0.5, **options),

@@ -15,6 +15,7 @@ from gpucube.cluster.space import Space
 from gpucube.engine.bands import choose_bands
 from gpucube.engine.joined import split
 from gpucube.engine.parameters import (
+    aligned_spectra,
     check_choice,
     check_count,
     check_real,
@@ -154,18 +155,19 @@ class KMeans(Centroids):
 
     def _starts(self, pixels: Spectra, space: Space, weights: Any, random: Any) -> Iterator[Any]:
         if not isinstance(self.init, str):
-            yield self._given_centres(space)
+            yield self._given_centres(pixels, space)
             return
         seeder = Seeder(pixels, space, weights, self.n_clusters, random)
         usual = 10 if self.init == "random" else 1
         for _ in range(usual if self.n_init == "auto" else int(self.n_init)):
             yield seeder.at_random() if self.init == "random" else seeder.far_apart()
 
-    def _given_centres(self, space: Space) -> np.ndarray:
-        shape, centres = (self.n_clusters, len(space.good_bands)), to_host(self.init)
-        if centres.dtype.kind not in "biuf" or centres.shape != shape:
+    def _given_centres(self, pixels: Spectra, space: Space) -> np.ndarray:
+        shape = self.n_clusters, len(space.good_bands)
+        centres = aligned_spectra(self.init, pixels.cube, "init", allow_infinity=True)
+        if centres.shape != shape:
             raise InputError(f'init must be "k-means++", "random" or numbers of shape {shape}.')
-        if not np.isfinite(points := space.inside(centres.astype(np.float64))).all():
+        if not np.isfinite(points := space.inside(centres)).all():
             raise InputError("init must be finite in the good bands, and not all 0 for cosines.")
         return points
 

@@ -5,7 +5,9 @@ from collections import Counter
 
 import numpy as np
 
+from gpucube.alignment import nearest
 from gpucube.cube import Cube
+from gpucube.errors import InputError
 from gpucube.metadata.axis import nanometres
 from gpucube.metadata.names import axis_in
 
@@ -14,12 +16,16 @@ _SAME_AXIS = 0.1  # of the usual step between bands
 _PLACEHOLDER = re.compile(r"(band)?[ _]*\d*")
 
 
+def _in_units(cube: Cube, units: str | None) -> np.ndarray:
+    sizes = nanometres(cube.wavelength_units), nanometres(units)
+    return np.asarray(cube.wavelengths) * (sizes[0] / sizes[1] if sizes[0] and sizes[1] else 1)
+
+
 def axis_problem(cube: Cube, wavelengths: np.ndarray | None, units: str | None) -> str | None:
     """Say where a cube's spectral axis departs from another of its length, if both are known."""
     if cube.wavelengths is None or wavelengths is None:
         return None
-    sizes = nanometres(cube.wavelength_units), nanometres(units)
-    own = cube.wavelengths * (sizes[0] / sizes[1] if sizes[0] and sizes[1] else 1)
+    own = _in_units(cube, units)
     step = np.median(np.abs(np.diff(wavelengths))) if len(own) > 1 else 0.01 * abs(wavelengths[0])
     for band in np.flatnonzero(np.abs(own - wavelengths) > _SAME_AXIS * step)[:1]:
         return f"band {band} at {own[band]:g} rather than {wavelengths[band]:g}"
@@ -54,4 +60,27 @@ def order_problem(cube: Cube, names: np.ndarray | None) -> str | None:
     for name, place in places_of(names).items():
         if own.get(name, place) != place:
             return f"{name!r} as band {own[name]} rather than {place}"
+    return None
+
+
+def bands_in(given: Cube, cube: Cube, name: str) -> np.ndarray | None:
+    """For each of the cube's bands, its place in `given`; or None, if only position can tell.
+
+    A bad band of the cube that `given` lacks has -1.
+    """
+    if given.wavelengths is not None and cube.wavelengths is not None:
+        own = _in_units(given, cube.wavelength_units)
+        places = nearest(own, cube.wavelengths, _SAME_AXIS)
+        for band in np.flatnonzero((places < 0) & cube.good_bands)[:1]:
+            raise InputError(
+                f"{name} has no band at the cube's wavelength {cube.wavelengths[band]:g}: resample "
+                "with gpucube.Library(spectra).match(cube) or, if they are the same bands, pass a "
+                "plain array."
+            )
+        return places
+    named, wanted = places_of(given.band_names), places_of(cube.band_names)
+    if len(wanted) == cube.n_bands and wanted.keys() <= named.keys():
+        return np.array([named[key] for key in wanted])
+    if problem := order_problem(given, cube.band_names):
+        raise InputError(f"{name} has other bands than the cube, with {problem}: reorder them.")
     return None

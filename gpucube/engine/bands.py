@@ -54,6 +54,12 @@ def probe(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
     return pixels.shared[key]
 
 
+def usual_size(pixels: Spectra) -> float | None:
+    """How large the brighter pixels' values are, by a few of them; None if they are all 0."""
+    sizes = np.sort(np.fmax.reduce(np.abs(probe(pixels, pixels.cube.good_bands)), axis=1))
+    return float(sizes[sizes > 0][3 * np.sum(sizes > 0) // 4]) if np.any(sizes > 0) else None
+
+
 def _looks(pixels: Spectra, bands: np.ndarray) -> Generator[Numbers, None, None]:
     most = pixels.plan(Memory(24 * pixels.width)).tile_pixels
     for size in (_FIRST_LOOK, _SECOND_LOOK):

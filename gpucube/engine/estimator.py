@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpucube.cube import Cube
 from gpucube.engine import saving
 from gpucube.engine.agreement import axis_problem, columns_problem, order_problem
+from gpucube.engine.bands import usual_size
 from gpucube.engine.multiset import open_all
 from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
 from gpucube.engine.results import Result, check_destinations, deliver, entries_of
@@ -76,12 +77,18 @@ class Estimator(BaseEstimator):
         self.good_bands_ = good_bands.copy()
         self.wavelengths_ = cube.wavelengths
         self.wavelength_units_ = cube.wavelength_units
+        self._usual_size = usual_size(pixels) if self._minds_units else None
         for name in ("_columns", "_band_names"):
             self.__dict__.pop(name, None)
         if cube.kind.columns is not None:
             self._columns = cube.kind.columns
         elif cube.wavelengths is None and cube.band_names is not None:
             self._band_names = cube.band_names
+
+    @property
+    def _minds_units(self) -> bool:
+        """Whether its results would be wrong for a cube in other units than those of the fit."""
+        return getattr(self, "metric", None) not in ("cosine", "angle")
 
     @property
     def feature_names_in_(self) -> np.ndarray:

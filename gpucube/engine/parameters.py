@@ -8,6 +8,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from gpucube.backends import to_host
+from gpucube.cube import Cube
+from gpucube.engine.agreement import bands_in
 from gpucube.engine.moments import Moments
 from gpucube.errors import InputError
 
@@ -97,6 +99,24 @@ def numbers(
     if not allow_infinity and np.isinf(values).any():
         raise InputError(f"{name} holds infinity: put NaN where there is no value.")
     return values
+
+
+def aligned_spectra(
+    given: Any, cube: Cube, name: str, shape: tuple[int, ...] | None = None, **options: Any
+) -> np.ndarray:
+    """As `numbers`, for spectra. Those with wavelengths or names come back on the cube's bands."""
+    if hasattr(given, "to_frame"):  # a pandas Series is one spectrum
+        return aligned_spectra(given.to_frame().T, cube, name, shape and (1, *shape), **options)[0]
+    if isinstance(given, Cube) or hasattr(given, "dims") or hasattr(given, "columns"):
+        own = Cube(given)
+        given = np.where(own.good_bands, own.physical(to_host(own.stored())), np.nan)
+        if (places := bands_in(own, cube, name)) is not None:
+            given = np.where(places >= 0, given[..., places], np.nan)
+    return numbers(given, name, shape, **options)
+
+
+def count_of_spectra(given: Any) -> int:
+    return len(Cube(given) if hasattr(given, "dims") else given)  # its bands may come first
 
 
 def random_state_of(seed: Any) -> np.random.RandomState:

@@ -8,6 +8,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,16 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from gpucube.backends import to_host
+from gpucube.cube import Cube
+from gpucube.engine.shapes import check_shapes
 from gpucube.errors import FormatError, InputError, cause_of
 from gpucube.io import output
 from gpucube.version import __version__
 
 VERSION = 1
 _FORMAT, _TREE = "gpucube model", "model.json"
-_CLASSES: dict[str, Any] = {}
+_CLASSES: dict[str, Any] = {"Cube": Cube}
+_AXIS = ("wavelengths", "wavelength_units", "fwhm", "band_names", "good_bands")
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # what zipfile raises
     *(LookupError, ValueError, TypeError, AttributeError),
@@ -105,7 +109,10 @@ def _encoded(value: Any, place: str, arrays: dict[str, np.ndarray]) -> Any:
         return value if math.isfinite(value) else {"float": str(value)}
     if isinstance(value, Pipeline):
         return {"class": "Pipeline", "parameters": each([("steps", value.steps)]), "state": {}}
-    if _CLASSES.get(name := type(value).__name__) is type(value):
+    if (spectra := _with_axis(value)) is not None:
+        parts = [("array", np.asarray(spectra)), *((n, getattr(spectra, n)) for n in _AXIS)]
+        return {"class": "Cube", "parameters": each(parts), "state": {}}
+    if _CLASSES.get(name := type(value).__name__) is type(value) is not Cube:
         parameters, state = _fields(value)
         return {"class": name, "parameters": each(parameters.items()), "state": each(state.items())}
     if isinstance(value, list | tuple | range):
@@ -121,6 +128,15 @@ def _encoded(value: Any, place: str, arrays: dict[str, np.ndarray]) -> Any:
         arrays[place] = array
         return {"scalar" if isinstance(value, np.generic) else "array": place}
     raise _unsavable(value, place)
+
+
+def _with_axis(value: Any) -> Cube | None:
+    """Spectra that a user gave with their wavelengths or names must be paired by those again."""
+    if isinstance(value, Cube) or hasattr(value, "dims") or hasattr(value, "columns"):
+        with suppress(InputError):
+            if (cube := Cube(value)).wavelengths is not None or cube.band_names is not None:
+                return cube
+    return None
 
 
 def _fields(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -155,6 +171,7 @@ def _decoded(node: Any, array: Callable[[str], np.ndarray], kind: Callable[..., 
             value = kind(name, parameters)(**each(parameters))
             if state:
                 vars(value).update(each(state))
+                check_shapes(value)
             return value
         case {"array": name}:
             return array(name)

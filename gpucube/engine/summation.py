@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Reduction
 
 _ROUNDING_GROWTH = 0.3  # n products summed in chunks of c are off by 0.3 eps c / sqrt(n)
+_FAR, _HOPELESS = 100, 1e12  # times the usual square: too much for float32, and for float64
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,21 @@ def measure(pixels: Spectra, bands: np.ndarray, *, choose: bool = False) -> Mome
     blur = np.finfo(pixels.real).eps * growth * squares * unit**2
     mean, eps = centre[good] + drift * unit, stored_eps(pixels)
     moments = Moments(good, count, n_missing, mean, eps, blur, scatter)
+    if count and _is_swamped(moments, (sample - centre)[:, good], unit) and pixels.real != "f8":
+        return replace(measure(pixels.in_float64(), good), eps=eps)
     filled = Moments(good, n_filled, 0, fill[good], eps, 0 * blur, rows=np.empty((0, len(mean))))
     return filled.merged(moments) if n_filled else moments
+
+
+def _is_swamped(moments: Moments, gaps: np.ndarray, unit: np.ndarray) -> bool:
+    """Whether a few far pixels hold so much of the variance that its rounding hides the others'.
+
+    `gaps` are those of a sample from its middle.
+    """
+    if (total := moments.variances.sum()) > _HOPELESS * (unit @ unit):
+        raise overflow()
+    squares = np.sort(np.einsum("ij,ij->i", gaps, gaps))
+    return bool(len(squares) and total > _FAR * squares[np.sum(squares >= 0) // 2 - 1] > 0)
 
 
 def scatter_of(

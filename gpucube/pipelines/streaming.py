@@ -1,20 +1,26 @@
 """Streams a cube through a fitted model, or through a chain of them, in one pass."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from gpucube.cube import Cube
+from gpucube.engine.bands import usual_size
 from gpucube.engine.estimator import Estimator, for_each_cube
 from gpucube.engine.opening import as_cube, open_spectra
+from gpucube.engine.parameters import check_real
 from gpucube.engine.results import LATER, Pending, deliver
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.pipelines import foreign
 from gpucube.pipelines.models import load, steps_of
 
+_OTHER_UNITS = 30  # times: beyond what dark and bright scenes differ by, and below percent
 METHODS = (
     "predict",
     "transform",
@@ -32,6 +38,7 @@ def apply(
     out: Any = None,
     *,
     method: str | None = None,
+    scale: float | None = None,
     overwrite: bool = False,
     backend: str | None = None,
     memory_limit: int | str | None = None,
@@ -49,19 +56,30 @@ def apply(
         An array to fill, or a file to stream to, which comes back as a Cube.
     method : str, optional
         Which of the last step's methods to call. By default `predict`, or else `transform`.
+    scale : float, optional
+        Multiplies the cube, to bring it to the units of the fit. Without it, a cube whose values
+        are over 30 times larger or smaller is refused. 1 takes it as it is.
     overwrite : bool, default False
     backend, memory_limit, n_jobs : optional
         By default those of the first of gpucube's estimators in the model. Without one, the CPU.
     """
     model = load(model) if isinstance(model, str | os.PathLike) else model
-    chain = Chain(model, method, backend, memory_limit, n_jobs)
+    chain = Chain(model, method, backend, memory_limit, n_jobs, scale)
     return chain.apply(cube, out=out, overwrite=overwrite)
 
 
 class Chain:
     def __init__(
-        self, model: Any, method: str | None, backend: Any, memory_limit: Any, n_jobs: Any
+        self,
+        model: Any,
+        method: str | None,
+        backend: Any,
+        memory_limit: Any,
+        n_jobs: Any,
+        scale: float | None = None,
     ) -> None:
+        check_real("scale", scale, or_none=True, least=np.finfo(float).tiny)
+        self._scale = scale
         if not (steps := steps_of(model)):
             raise InputError("The model has no step: pass a fitted estimator or Pipeline.")
         self.last, self.method = steps[-1], _method(steps[-1], method)
@@ -86,14 +104,31 @@ class Chain:
     def pending(self, cube: Cube) -> Iterator[Pending]:
         if self._n_features == cube.good_bands.sum() < cube.n_bands:
             cube = cube[..., cube.good_bands]
+        if self._scale not in (None, 1):
+            cube = Cube(cube, scale=cube.scale * self._scale, offset=cube.offset * self._scale)
         with open_spectra(cube, *self.settings) as pixels:
-            yield self.planned(pixels)
+            yield self.planned(pixels, check_units=self._scale is None)
 
-    def planned(self, pixels: Spectra) -> Pending:
-        for stage in self._stages[:-1]:
-            work = _pending(stage, "transform", pixels)
-            pixels = work.pixels.through(work.step, work.result.described)
-        return _pending(self._stages[-1], self.method, pixels)
+    def planned(self, pixels: Spectra, check_units: bool = False) -> Pending:
+        """The first stage that minds the units checks them. The later ones get its results."""
+        for k, stage in enumerate(self._stages, 1):
+            is_last = k == len(self._stages)
+            work = _pending(stage, self.method if is_last else "transform", pixels)
+            if check_units and (fitted := getattr(stage, "_usual_size", None)):
+                _check_units(usual_size(pixels), fitted)
+                check_units = False
+            if not is_last:
+                pixels = work.pixels.through(work.step, work.result.described)
+        return work
+
+
+def _check_units(size: float | None, fitted: float) -> None:
+    if size and not 1 / _OTHER_UNITS <= (ratio := size / fitted) <= _OTHER_UNITS:
+        raise InputError(
+            f"This cube's values are about {ratio:.2g} times those that the model was fitted to, "
+            f"so it seems to be in other units: pass the factor, as in "
+            f"scale={10.0 ** -round(math.log10(ratio)):g}, or scale=1 to take it as it is."
+        )
 
 
 def _pending(stage: Any, method: str, pixels: Spectra) -> Pending:

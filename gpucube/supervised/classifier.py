@@ -144,7 +144,9 @@ class Probabilistic(Classifier, ABC):
             raise InputError("The valid pixels have only one class: label at least two.")
         shares = self.class_counts_.astype(float)
         if self.priors is not None:
-            shares = numbers(self.priors, "priors", present.shape)[present]
+            is_named = hasattr(self.priors, "loc") and set(classes.names) <= set(self.priors.index)
+            priors = self.priors.loc[classes.names] if is_named else self.priors
+            shares = numbers(priors, "priors", present.shape)[present]
         if not (shares.min() >= 0 and shares.sum() > 0):
             raise InputError("priors must be numbers from 0 up, and not all 0.")
         self.priors_ = shares / shares.sum()

@@ -19,7 +19,7 @@ from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Affine, Mapping, Projection
 from gpucube.errors import InputError
 from gpucube.supervised.classifier import Probabilistic
-from gpucube.supervised.shrinkage import check_shrinkage, inverse_root, shrunk
+from gpucube.supervised.shrinkage import check_shrinkage, inverse_root, pooled_covariance
 from gpucube.supervised.targets import classes_in
 
 
@@ -31,8 +31,8 @@ class LDA(Probabilistic, Transformer):
     ----------
     n_components : int or None, default None
         For `transform`. None is one fewer than the classes.
-    shrinkage : float from 0 to 1, "auto" or None, default None
-        As with scikit-learn's solver "lsqr". Use it unless pixels far outnumber the bands.
+    shrinkage : float from 0 to 1, "auto" or None, default "auto"
+        As with scikit-learn's solver "lsqr". Without it, few labels give an overfitted model.
     priors : (classes,) array, optional
         By default each class's share of the labelled pixels.
     unlabelled : optional
@@ -52,7 +52,7 @@ class LDA(Probabilistic, Transformer):
         self,
         n_components: int | None = None,
         *,
-        shrinkage: float | str | None = None,
+        shrinkage: float | str | None = "auto",
         priors: Any = None,
         unlabelled: Any = None,
         backend: str = "auto",
@@ -78,12 +78,10 @@ class LDA(Probabilistic, Transformer):
             parts = self._keep_moments(classes, everyone)
             white = None
             if self.shrinkage:
-                each = zip(
-                    self.priors_,
-                    shrunk(pixels, classes.places, everyone, self.shrinkage),
-                    strict=True,
+                pooled = pooled_covariance(
+                    pixels, classes.places, everyone, self.shrinkage, self.priors_
                 )
-                white = inverse_root(reduce(np.add, (prior * own for prior, own in each)))
+                white = inverse_root(pooled)
             self._solve(
                 np.array([part.mean for part in parts]),
                 _within(parts) if white is None else white,

@@ -10,10 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 from gpucube.backends.host.centres import MISSING, UNASSIGNED
 from gpucube.backends.protocol import Array, Backend, Centres, Decoding, Memory, Tile
 from gpucube.cluster.space import Nearest, Space, SquaredDistances, label_sums_memory
+from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands, overflow, widened
 from gpucube.engine.estimator import Transformer
 from gpucube.engine.labels import GROUP
-from gpucube.engine.parameters import check_choice, check_real, numbers
+from gpucube.engine.parameters import aligned_spectra, check_choice, check_real
 from gpucube.engine.results import Result
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
@@ -96,7 +97,7 @@ class NearestMean(Classifier, Transformer):
             if by_spread:
                 self.bounds_ = self.centroids_ + np.array([-spreads, spreads]) * self.bounds
             else:
-                self.bounds_ = self._given_bounds()
+                self.bounds_ = self._given_bounds(pixels.cube)
             self._settle(pixels, good)
         return self
 
@@ -116,7 +117,7 @@ class NearestMean(Classifier, Transformer):
         return np.sqrt(_means(squares)[present]) * space.unit
 
     def _take_spectra(self, pixels: Spectra) -> np.ndarray:
-        spectra = numbers(self.spectra, "spectra")
+        spectra = aligned_spectra(self.spectra, pixels.cube, "spectra")
         if spectra.ndim != 2 or not len(spectra):
             raise InputError(f"spectra must be (classes, bands), not {spectra.shape}.")
         self._check_width(pixels.cube, spectra.shape[1])
@@ -133,10 +134,11 @@ class NearestMean(Classifier, Transformer):
         self.centroids_ = np.where(good, spectra, np.nan)
         return good
 
-    def _given_bounds(self) -> np.ndarray | None:
+    def _given_bounds(self, cube: Cube) -> np.ndarray | None:
         if self.bounds is None:
             return None
-        return numbers(self.bounds, "bounds", (2, *self.centroids_.shape), allow_infinity=True)
+        shape = 2, *self.centroids_.shape
+        return aligned_spectra(self.bounds, cube, "bounds", shape, allow_infinity=True)
 
     def _settle(self, pixels: Spectra, good: np.ndarray) -> None:
         spectra, by_angle = self.centroids_[:, good], self.metric == "angle"

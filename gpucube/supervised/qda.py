@@ -18,7 +18,7 @@ from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
 from gpucube.supervised.classifier import Probabilistic, class_names
-from gpucube.supervised.shrinkage import check_shrinkage, inverse_root, shrunk
+from gpucube.supervised.shrinkage import check_shrinkage, inverse_root, shrunk, towards_pooled
 from gpucube.supervised.targets import classes_in
 
 
@@ -28,8 +28,10 @@ class QDA(Probabilistic):
 
     Parameters
     ----------
-    shrinkage : float from 0 to 1, "auto" or None, default None
-        As with scikit-learn's solver "eigen". Without it, each class needs more pixels than bands.
+    shrinkage : float from 0 to 1, "pooled", "auto" or None, default "pooled"
+        "pooled" draws each covariance towards that of all classes, the more so the fewer pixels it
+        has. The others are as with scikit-learn's solver "eigen". With None, each class needs more
+        pixels than bands.
     reg_param : float, default 0
         As in scikit-learn: draws each covariance towards the identity, in the cube's own units.
     priors : (classes,) array, optional
@@ -50,7 +52,7 @@ class QDA(Probabilistic):
     def __init__(
         self,
         *,
-        shrinkage: float | str | None = None,
+        shrinkage: float | str | None = "pooled",
         reg_param: float = 0.0,
         priors: Any = None,
         unlabelled: Any = None,
@@ -68,7 +70,7 @@ class QDA(Probabilistic):
 
     def fit(self, X: Any, y: Any) -> Self:
         """`y` has a class for each pixel: an array, a Cube or a path; or a list, as X is."""
-        check_shrinkage(self.shrinkage)
+        check_shrinkage(self.shrinkage, ("pooled", "auto"))
         check_real("reg_param", self.reg_param, 1)
         with self._open(X) as pixels:
             classes = classes_in(y, pixels.cube, self.unlabelled)
@@ -76,8 +78,11 @@ class QDA(Probabilistic):
             everyone = group_moments(pixels, good, classes.places, len(classes.names))
             parts = self._keep_moments(classes, everyone)
             if self.shrinkage or self.reg_param:
-                covariances = shrunk(
-                    pixels, classes.places, everyone, self.shrinkage, 3 * len(parts)
+                job, n_held = (pixels, classes.places, everyone), 3 * len(parts)
+                covariances = (
+                    towards_pooled(*job, n_held)
+                    if self.shrinkage == "pooled"
+                    else shrunk(*job, self.shrinkage, n_held)
                 )
                 ridge = self.reg_param * np.eye(good.sum())
                 roots = (inverse_root((1 - self.reg_param) * own + ridge) for own in covariances)

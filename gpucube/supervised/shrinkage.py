@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,19 @@ from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.engine.bands import widened
 from gpucube.engine.groups import members, taken
 from gpucube.engine.moments import Moments
-from gpucube.engine.parameters import check_real, is_auto
+from gpucube.engine.parameters import check_real
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import PerPixel
 from gpucube.engine.steps import Decoded, Reduction
 from gpucube.engine.tables import known_sum
 
+_POOLED_PIXELS = 3  # for each band: the pooled covariance weighs as much as a class of this many
 
-def check_shrinkage(shrinkage: Any) -> None:
-    if not is_auto(shrinkage):
-        check_real('shrinkage, unless "auto",', shrinkage, 1, or_none=True)
+
+def check_shrinkage(shrinkage: Any, words: tuple[str, ...] = ("auto",)) -> None:
+    if not (isinstance(shrinkage, str) and shrinkage in words):
+        named = " or ".join(f'"{word}"' for word in words)
+        check_real(f"shrinkage, unless {named},", shrinkage, 1, or_none=True)
 
 
 def shrunk(
@@ -46,6 +50,26 @@ def shrunk(
         covariance *= 1 - amount
         covariance[np.diag_indices_from(covariance)] += amount * level * units
         yield covariance
+
+
+def pooled_covariance(
+    pixels: Spectra, places: np.ndarray, parts: list[Moments], shrinkage: Any, shares: np.ndarray
+) -> np.ndarray:
+    each = zip(shares, shrunk(pixels, places, parts, shrinkage), strict=True)
+    return reduce(np.add, (share * own for share, own in each))
+
+
+def towards_pooled(
+    pixels: Spectra, places: np.ndarray, parts: list[Moments], n_held: int
+) -> Iterator[np.ndarray]:
+    """Each class's covariance, drawn to that of all classes as far as its pixels are few."""
+    pixels.budget.require(8 * (n_held + 4) * len(parts[0].mean) ** 2)
+    counts = np.array([part.count for part in parts if part.count])
+    pooled = pooled_covariance(pixels, places, parts, "auto", counts / counts.sum())
+    weight = _POOLED_PIXELS * len(pooled)
+    return (
+        (part.matrix() + weight * pooled) / (part.count + weight) for part in parts if part.count
+    )
 
 
 def inverse_root(covariance: np.ndarray) -> np.ndarray | None:

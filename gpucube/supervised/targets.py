@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from gpucube import io
+from gpucube.alignment import aligned_image
 from gpucube.backends import to_host
 from gpucube.backends.host.centres import MISSING
 from gpucube.cube import Cube
@@ -17,12 +18,11 @@ from gpucube.engine.groups import is_known
 from gpucube.engine.joined import Joined
 from gpucube.engine.labels import GROUP, relabel, stretches
 from gpucube.errors import InputError
-from gpucube.interop.kinds import Kind
 from gpucube.interop.xarrays import masked
-from gpucube.metadata.georeference import pixels_apart
+from gpucube.io.envi_header import Header
 
 _MOST_CLASSES = 4096
-_SAME_PLACE = 0.75  # pixels: some tools take a pixel's centre for its corner
+_NO_CLASS = ("unclassified", "unlabelled", "unlabeled")
 
 
 class Classes(NamedTuple):
@@ -58,7 +58,7 @@ def classes_in(y: Any, cube: Cube, unlabelled: Any) -> Classes:
 
 def _ignored(unlabelled: Any, dtype: np.dtype) -> set[Any]:
     """Text stands for its number and a number for its text, as `y` holds them."""
-    found = {MISSING, str(MISSING), "", b""}
+    found = {MISSING, str(MISSING), "", b"", *_NO_CLASS, *map(str.title, _NO_CLASS)}
     for value in np.array([] if unlabelled is None else unlabelled, object).ravel().tolist():
         found |= {value, str(value), str(value).encode()}
         if dtype.kind in "biuf":
@@ -121,22 +121,21 @@ def _image(y: Any, cube: Cube) -> np.ndarray:
             raise InputError("Each entry of y must have the same number of targets.")
         return np.concatenate(tables)
     y = io.open(y) if isinstance(y, str | os.PathLike) else y
-    values = _shaped(_array(y, cube.kind), cube.shape[:-1])
-    own = y.georeference if isinstance(y, Cube) else None
-    if (gap := pixels_apart(cube.georeference, own, cube.shape[:-1])) > _SAME_PLACE:
-        raise InputError(
-            f"The labels lie up to {gap:.3g} pixels from the cube on the map: resample them to its "
-            "grid or, if they match it pixel for pixel, correct or remove their georeference."
-        )
-    return values
+    y = _without_unclassified(y) if isinstance(y, Cube) else y
+    return _shaped(_array(aligned_image(y, cube, "y")), cube.shape[:-1])
 
 
-def _array(y: Any, kind: Kind) -> np.ndarray:
-    if isinstance(y, Cube):  # in float64, which holds every label
-        values = np.where(np.isnan(np.asarray(y)), np.nan, y.physical(to_host(y.stored())))
-        return values[..., 0] if y.n_bands == 1 else values
-    if hasattr(y, "dims"):
-        y = masked(kind.aligned(y))
+def _without_unclassified(y: Cube) -> Cube:
+    """An ENVI classification says which of its values stands for no class."""
+    for header in (Header(path) for path in y.paths if path.suffix.lower() == ".hdr"):
+        for value, name in enumerate(header.words("class names") or []):
+            if name.casefold() in _NO_CLASS and y.n_bands == 1:
+                y = Cube(y, valid=np.asarray(y)[..., 0] != value)
+    return y
+
+
+def _array(y: Any) -> np.ndarray:
+    y = masked(y) if hasattr(y, "dims") else y
     values = to_host(y)
     if isinstance(y, list | tuple) and values.dtype.kind in "SU":  # or NaN would be a word
         values = np.array(y, object)

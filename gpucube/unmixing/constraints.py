@@ -1,14 +1,14 @@
 """What a user may ask of MCR-ALS's two factors."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from gpucube.engine.parameters import chosen_components, numbers
+from gpucube.engine.parameters import chosen_components
 from gpucube.engine.saving import storable
 from gpucube.errors import InputError
 
@@ -29,6 +29,8 @@ class Constraints:
     non_negative, closure, unimodal : bool, list of components, or list of bools
         True is for all components. Closure makes its components sum to `total`, in each pixel or
         band. A unimodal profile has one peak: along the bands, or along each table of pixels.
+        By default a factor is non-negative, except for the spectra of signed data, such as
+        derivatives.
     total : float, default 1
     normalize : "l2", "area", "max" or None, or a list with one for each component
         Give the profile a norm, a sum of absolute values or a peak of 1.
@@ -44,7 +46,7 @@ class Constraints:
         of the backend's arrays, on any thread, and must treat each row by itself.
     """
 
-    non_negative: bool | Sequence[int] = True
+    non_negative: bool | Sequence[int] | None = None
     closure: bool | Sequence[int] = False
     total: float = 1.0
     unimodal: bool | Sequence[int] = False
@@ -70,6 +72,7 @@ class Rules:
 
     @classmethod
     def of(cls, given: Constraints, name: str, count: int) -> "Rules":
+        given = replace(given, non_negative=True) if given.non_negative is None else given
         non_negative, closed, unimodal = (
             chosen_components(getattr(given, field), f"{name}.{field}", count)
             for field in ("non_negative", "closure", "unimodal")
@@ -112,15 +115,17 @@ class Rules:
         return np.array([(norm and NORMS[norm](column)) or 1.0 for norm, column in columns])
 
 
-def known_values(given: Any, name: str, shape: tuple[int, ...], axis: int) -> np.ndarray | None:
+def known_values(
+    given: Any, name: str, shape: tuple[int, ...], axis: int, read: Callable[..., np.ndarray]
+) -> np.ndarray | None:
     """`Constraints.known` as an array of the factor's shape, whose `axis` has the components."""
     if not isinstance(given, Mapping):
-        return None if given is None else numbers(given, name, shape)
+        return None if given is None else read(given, name, shape)
     values = np.full(shape, np.nan)
     chosen_components(list(given), f"The keys of {name}", shape[axis])
     for component, profile in given.items():
         target = np.moveaxis(values, axis, 0)[component]
-        target[...] = numbers(
+        target[...] = read(
             profile, f"{name}[{component}]", target.shape if np.ndim(profile) else ()
         )
     return values

@@ -1,13 +1,17 @@
 """Checks the arrays that a user gives MCR-ALS, and puts them in the pixels' order."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gpucube.alignment import aligned_image
 from gpucube.backends.host.least_squares import MAX_UNKNOWNS
-from gpucube.engine.bands import choose_bands
-from gpucube.engine.parameters import numbers
+from gpucube.cube import Cube
+from gpucube.engine.bands import choose_bands, probe
+from gpucube.engine.parameters import aligned_spectra, numbers
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.summation import frame_of
 from gpucube.errors import InputError
@@ -15,12 +19,15 @@ from gpucube.unmixing.concentrations import Member
 from gpucube.unmixing.constraints import Constraints, Rules, known_values
 from gpucube.unmixing.rows import Knowns
 
+_DEVIATIONS = 3  # by which a band's mean must lie below 0 to count
+_MOST_NEGATIVE = 0.01  # of the mean spectrum's power: subtracting a baseline leaves less than this
 
-def spectra(given: Any, pixels: Spectra) -> np.ndarray:
-    rows = numbers(given, "init")
-    if rows.ndim != 2 or rows.shape[1] != pixels.width or not len(rows):
+
+def spectra(given: Any, cube: Cube) -> np.ndarray:
+    rows = aligned_spectra(given, cube, "init")
+    if rows.ndim != 2 or rows.shape[1] != cube.n_bands or not len(rows):
         raise InputError(
-            f"init must have a spectrum of {pixels.width} bands in each row, not the shape "
+            f"init must have a spectrum of {cube.n_bands} bands in each row, not the shape "
             f"{rows.shape}: concentrations go in initial_concentrations."
         )
     return rows
@@ -53,9 +60,39 @@ def count(stated: int | None, by_row: list[Any], by_column: list[Any]) -> int | 
     return found
 
 
-def for_spectra(given: Constraints, count: int, good: np.ndarray) -> tuple[Rules, Knowns]:
+def _image(pixels: Spectra, given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    return numbers(aligned_image(given, pixels.cube, name), name, shape)
+
+
+def aligned(cubes: list[Spectra], maps: list[Any], name: str) -> list[Any]:
+    """Maps of concentrations with their components last, so that these can be counted."""
+    images = [aligned_image(given, p.cube, name) for p, given in zip(cubes, maps, strict=True)]
+    return [
+        image[..., None] if isinstance(given, Cube) and given.n_bands == 1 else image
+        for given, image in zip(maps, images, strict=True)
+    ]
+
+
+def with_signs(given: Constraints, cubes: list[Spectra], good: np.ndarray) -> Constraints:
+    """By default, spectra are non-negative if the data could be mixtures of such spectra."""
+    if given.non_negative is not None:
+        return given
+    sample = np.concatenate([probe(pixels, pixels.cube.good_bands) for pixels in cubes])[:, good]
+    sample = np.nan_to_num(sample)
+    mean = sample.sum(axis=0) / max(len(sample), 1)
+    doubt = _DEVIATIONS * np.sqrt(np.sum((sample - mean) ** 2, axis=0)) / max(len(sample), 1)
+    below = np.minimum(mean + doubt, 0)
+    return replace(given, non_negative=bool(below @ below <= _MOST_NEGATIVE * (mean @ mean)))
+
+
+def for_spectra(
+    given: Constraints, count: int, good: np.ndarray, cube: Cube
+) -> tuple[Rules, Knowns]:
+    def read(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        return aligned_spectra(values, cube, name, shape)
+
     rules = Rules.of(given, "spectra", count)
-    known = known_values(given.known, "spectra.known", (count, len(good)), 0)
+    known = known_values(given.known, "spectra.known", (count, len(good)), 0, read)
     return rules, Knowns(rules, None if known is None else known[:, good].T)
 
 
@@ -89,5 +126,6 @@ def _knowns(pixels: Spectra, rules: Rules, given: Any, absent: np.ndarray) -> Kn
             "concentrations.unimodal needs pixels along one axis, such as time: pass a table, "
             "or a list with one for each run."
         )
-    known = known_values(given, "concentrations.known", (*order.shape, len(absent)), -1)
+    shape = *order.shape, len(absent)
+    known = known_values(given, "concentrations.known", shape, -1, partial(_image, pixels))
     return Knowns(rules, None if known is None else order.flat(known), absent)

@@ -2,12 +2,12 @@
 
 import warnings
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpucube.cube import Cube
 from gpucube.decomposition.rank import rank_from
 from gpucube.engine.bands import widened
 from gpucube.engine.estimator import Transformer
@@ -49,7 +49,7 @@ class MCRALS(Transformer):
     initial_concentrations : (..., n_components) array, or a list with one for each cube, optional
         Start from the spectra that fit these best. Pixels with NaN take no part in that.
     concentrations, spectra : Constraints, optional
-        By default both are non-negative.
+        By default both are non-negative, except for the spectra of signed data.
     presence : (cubes, n_components) array of booleans, optional
         Which component is in which cube.
     max_iter : int, default 200
@@ -140,14 +140,18 @@ class MCRALS(Transformer):
     def _fit(self, cubes: list[Spectra], as_list: bool) -> tuple[list[Member], Outcome]:
         self._check_parameters()
         on_amounts, on_spectra = self.concentrations or Constraints(), self.spectra or Constraints()
-        listed = partial(for_each, n_cubes=len(cubes), as_list=as_list)
+
+        def listed(given: Any, name: str) -> list[Any]:
+            return givens.aligned(cubes, for_each(given, name, len(cubes), as_list), name)
+
         initial = listed(self.initial_concentrations, "initial_concentrations")
         known = listed(on_amounts.known, "concentrations.known")
-        start = None if isinstance(self.init, str) else givens.spectra(self.init, cubes[0])
+        axis = with_axis([pixels.cube for pixels in cubes])
+        start = None if isinstance(self.init, str) else givens.spectra(self.init, axis)
         good = givens.shared_bands(cubes, start)
-        count = givens.count(
-            self.n_components, [start, on_spectra.known], [self.presence, *initial, *known]
-        )
+        on_spectra = givens.with_signs(on_spectra, cubes, good)
+        by_row = Cube(k) if hasattr(k := on_spectra.known, "dims") else k
+        count = givens.count(self.n_components, [start, by_row], [self.presence, *initial, *known])
         for pixels in cubes:
             pixels.keep()
         start = self._found_spectra(cubes, good, count) if start is None else start[:, good]
@@ -155,7 +159,7 @@ class MCRALS(Transformer):
 
         rules = Rules.of(on_amounts, "concentrations", count)
         members = givens.members(cubes, good, rules, known, self.presence)
-        als = Alternation(members, rules, *givens.for_spectra(on_spectra, count, good))
+        als = Alternation(members, rules, *givens.for_spectra(on_spectra, count, good, axis))
         is_found = start is not None and isinstance(self.init, str)
         if start is None:
             start = als.spectra_from(givens.concentrations(cubes, initial, count))
@@ -173,7 +177,7 @@ class MCRALS(Transformer):
                 f"n_components={count} is more than the n_samples={n_valid} valid pixels can "
                 "resolve: ask for fewer."
             )
-        self._record(cubes[0], good, with_axis([pixels.cube for pixels in cubes]))
+        self._record(cubes[0], good, axis)
         self._rules, self._unit = replace(rules, function=None), members[0].unit
         self._summarise(outcome, sum(pixels.count for pixels in cubes), is_given)
         return members, outcome

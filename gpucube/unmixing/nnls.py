@@ -12,7 +12,7 @@ from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands, widened
 from gpucube.engine.estimator import Transformer, for_each_cube
-from gpucube.engine.parameters import check_choice, numbers
+from gpucube.engine.parameters import aligned_spectra, check_choice, count_of_spectra
 from gpucube.engine.pixels import Pixels
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.saving import storable
@@ -30,7 +30,8 @@ class NNLS(Transformer):
     Parameters
     ----------
     endmembers : (n_endmembers, bands) array
-        At most 1,024. Bands in which any of them is NaN are left out.
+        At most 1,024. Bands in which any of them is NaN are left out. A Cube, a DataFrame or an
+        xarray is paired with the cube by its wavelengths or band names.
     names : list of str, optional
         For the maps, in files and in xarray's coordinates.
     sum_to_one : bool, default False
@@ -58,8 +59,8 @@ class NNLS(Transformer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the bands to use."""
-        spectra = self._spectra()
         with self._open(X) as pixels:
+            spectra = self._spectra(pixels.cube)
             self._record(pixels, choose_bands(pixels, self._candidates(pixels.cube, spectra)))
         return self
 
@@ -86,7 +87,7 @@ class NNLS(Transformer):
         return deliver(pixels, step, Result(self._names(), out), overwrite=overwrite)[0]
 
     def _step(self, pixels: Spectra, with_residual: bool) -> Any:
-        spectra = self._spectra()
+        spectra = self._spectra(pixels.cube)
         if hasattr(self, "good_bands_"):
             self._check_fitted_on(pixels.cube)
             good = self.good_bands_ & self._candidates(pixels.cube, spectra)
@@ -94,9 +95,9 @@ class NNLS(Transformer):
             good = self._candidates(pixels.cube, spectra)
         return unmixing(pixels, spectra, good, self.sum_to_one, with_residual)
 
-    def _spectra(self) -> np.ndarray:
+    def _spectra(self, cube: Cube) -> np.ndarray:
         check_choice("sum_to_one", self.sum_to_one, (False, True))
-        spectra = numbers(self.endmembers, "endmembers")
+        spectra = aligned_spectra(self.endmembers, cube, "endmembers")
         if spectra.ndim != 2 or not 1 <= len(spectra) <= MAX_UNKNOWNS:
             raise InputError(
                 f"endmembers must have one spectrum in each of 1 to {MAX_UNKNOWNS} rows, "
@@ -119,7 +120,7 @@ class NNLS(Transformer):
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.endmembers)
+        return count_of_spectra(self.endmembers)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,15 +3,17 @@
 Testing every pixel costs a pass, so VCA does it only after it has picked such a pixel.
 """
 
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpucube.backends import to_host
 from gpucube.backends.protocol import Array, Backend, Decoding, Memory, Tile
 from gpucube.engine.bands import widened
 from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra
-from gpucube.engine.steps import Mapping, WithResidual
+from gpucube.engine.steps import Decoded, Mapping, WithResidual
 from gpucube.unmixing.subspace import Noise, Subspace
 
 _SPARE_BANDS = 4  # beyond the signal subspace, to measure a pixel's own noise
@@ -22,6 +24,7 @@ _SPIKE_BANDS = 16  # to tell a spike from a spectrum by its shape
 _SPIKE_DEVIATIONS = 6
 _SPIKE_SHARE = 0.3  # of the pixel's squared distance from the mean
 _SPIKE_FLANK = 0.25  # of its height, in the neighbouring bands
+_MOST_EXAMINED = 4096  # spiked pixels, for neighbours that share their peak
 _TOWERING = 10  # times the mean spectrum's peak: a spike this high may be three bands wide
 
 
@@ -34,7 +37,8 @@ def failed_tests(
     if len(moments.mean) >= _SPIKE_BANDS:
         spiked = Spiked.of(pixels, moments)
         if pixels.apply(spiked, picks).any():
-            failed.append(spiked)
+            spiked = spiked.sparing_patches(pixels)
+            failed += [spiked] if pixels.apply(spiked, picks).any() else []
     return failed
 
 
@@ -82,7 +86,7 @@ class Dark(Mapping):
 
 @dataclass(frozen=True)
 class Spiked(Mapping):
-    """1 for a pixel that leaves the mean mostly in one narrow, rare peak."""
+    """The band, from 1, of a narrow and rare peak by which a pixel leaves the mean; or else 0."""
 
     label = "Screening spikes"
     needs_table = True
@@ -101,6 +105,37 @@ class Spiked(Mapping):
         towering = float(_TOWERING * level / unit)
         return cls(decoding, np.flatnonzero(good), limits.astype(pixels.real), towering)
 
+    def sparing_patches(self, pixels: Spectra) -> "Spiked":
+        """A line that neighbours share belongs to a material. It may be twice as high as there.
+
+        In an image they must lie along every axis, since a hot detector element draws a streak.
+        """
+        found: dict[int, int] = {}  # each pixel's band
+        with closing(pixels.each(self)) as tiles:
+            for rows, flags in tiles:
+                bands = np.nan_to_num(to_host(flags)[:, 0]).astype(int)
+                hits = np.flatnonzero(bands)[: _MOST_EXAMINED - len(found)]
+                found |= zip((rows.start + hits).tolist(), (bands[hits] - 1).tolist(), strict=True)
+        order, numbers = pixels.cube.order, np.array(list(found), int)
+        places = np.column_stack(order.coordinates(numbers))
+        at = dict(zip(map(tuple, places.tolist()), found.values(), strict=True))
+        steps = np.eye(len(order.shape), dtype=int)[np.array(order.shape) > 1]
+        along = any if len(steps) > 1 else all  # a table needs three in a row
+
+        def is_shared(place: np.ndarray) -> bool:
+            sides = (
+                (at.get(tuple(place + way * step)) == at[tuple(place)] for way in (-1, 1))
+                for step in steps
+            )
+            return all(map(along, sides))
+
+        shared, limits = numbers[[is_shared(place) for place in places]], self.limits.copy()
+        if len(shared):
+            own = np.array([found[number] for number in shared.tolist()])
+            heights = pixels.apply(Decoded.of(self.decoding, self.decoding.gain != 0), shared)
+            np.maximum.at(limits, own, 2 * np.abs(heights[range(len(own)), own]))
+        return replace(self, limits=limits)
+
     def memory(self, backend: Backend) -> Memory:
         return Memory(3 * self.decoding.shift.itemsize * len(self.bands) + 128)
 
@@ -117,4 +152,4 @@ class Spiked(Mapping):
 
             narrow = falls_within(1) | (falls_within(2) & (peak > self.towering))
             dominant = peak * peak > _SPIKE_SHARE * (heights * heights).sum(axis=1)
-        out[:, 0] = narrow & dominant & (peak > self.limits[band])
+        out[:, 0] = xp.where(narrow & dominant & (peak > self.limits[band]), band + 1, 0)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import decomposition, preprocessing
 
-from gpucube import PCA, Cube
+from gpucube import PCA, Cube, InputError
 from gpucube.synthetic import scene
 from tests import support
 from tests.support import assert_close
@@ -155,3 +155,19 @@ def test_few_eigenvalues_of_many_are_exact_even_if_they_repeat(top):
     np.testing.assert_allclose(found, np.sort(values)[:-4:-1], atol=1e-12)
     np.testing.assert_allclose(square @ vectors, vectors * found, atol=1e-11)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(3), atol=1e-12)
+
+
+@pytest.mark.parametrize("far", [-9999, 65535, 300])
+def test_a_far_pixel_leaves_the_later_components_exact(backend, far):
+    table = support.mixture(1600, 30, 4, 30)[0]
+    table[100] = far
+    model = PCA(6, backend=backend).fit(table)
+    exact = np.linalg.eigvalsh(np.cov(table.astype(float).T))[::-1][:6]
+    np.testing.assert_allclose(model.explained_variance_, exact, 1e-3)
+
+
+def test_a_pixel_too_far_for_float64_is_refused(backend):
+    table = support.mixture(1600, 30, 4, 30)[0]
+    table[100] = 1e15
+    with pytest.raises(InputError, match="fill values"):
+        PCA(6, backend=backend).fit(table)

@@ -1,5 +1,6 @@
 """Saved models come back whole, on any backend, or not at all."""
 
+import contextlib
 import dataclasses
 import json
 import zipfile
@@ -184,6 +185,9 @@ def test_no_pickle_is_read(path, tmp_path):
             gpucube.load(tmp_path / name)
 
 
+OPTIONAL = {"._usual_size"}  # which a released file may lack
+
+
 def fields(value, place=""):
     if isinstance(value, BaseEstimator) or dataclasses.is_dataclass(value):
         return {f for name, part in vars(value).items() for f in fields(part, f"{place}.{name}")}
@@ -208,7 +212,7 @@ def test_released_files_of_the_other_models_open_whole(name):
     """They hold `later_models`, fitted to CUBE. If this fails, they need a migration."""
     folder, model = RELEASED[0] / "more", later_models()[name]
     loaded = gpucube.load(folder / f"{name}.npz")
-    assert fields(loaded) == fields(model.fit(CUBE, support.target_for(model, AMOUNTS)))
+    assert fields(loaded) == fields(model.fit(CUBE, support.target_for(model, AMOUNTS))) - OPTIONAL
     with np.load(folder / "results.npz") as results:
         assert_same_result(result_of(loaded, VALUES[::4, ::4]), results[name])
 
@@ -218,6 +222,34 @@ def test_released_files_of_the_other_models_open_whole(name):
 def test_released_files_open_whole(folder, name, backend):
     """They hold `six_methods`, fitted to CUBE. If this fails, they need a migration."""
     loaded = gpucube.load(folder / f"{name}.npz", backend=backend)
-    assert fields(loaded) == fields(six_methods(ENDMEMBERS)[name].fit(CUBE))
+    assert fields(loaded) == fields(six_methods(ENDMEMBERS)[name].fit(CUBE)) - OPTIONAL
     with np.load(folder / "results.npz") as results:
         assert_same_result(result_of(loaded, results["cube"]), results[name])
+
+
+def lies(value):
+    """Other sizes for an array or a count."""
+    if isinstance(value, np.ndarray) and value.ndim:
+        return [np.delete(value, 0, axis) for axis in range(value.ndim)]
+    return [10**9]
+
+
+@pytest.mark.parametrize(
+    "path", sorted((support.ROOT / "tests/pipelines/released").rglob("*.npz")), ids=lambda p: p.stem
+)
+def test_a_model_whose_sizes_disagree_is_refused_or_unharmed(path, tmp_path):
+    """Unharmed, because some attributes only describe the fit."""
+    if path.stem == "results":
+        return
+    model = gpucube.load(path, backend="numpy")
+    cube = support.mixture(64, 12, 3, 30)[0].reshape(8, 8, 12)
+    expected = support.result_of(model, cube)
+    for name, value in list(vars(model).items()):
+        is_size = isinstance(value, np.ndarray) or (type(value) is int and "n_" in name)
+        for lie in lies(value) if is_size and "_" in (name[0], name[-1]) and np.size(value) else ():
+            setattr(model, name, lie)
+            model.save(tmp_path / "m.npz", overwrite=True)
+            with contextlib.suppress(gpucube.GpucubeError):
+                found = support.result_of(gpucube.load(tmp_path / "m.npz"), cube)
+                np.testing.assert_array_equal(found, expected, name)
+        setattr(model, name, value)

@@ -139,3 +139,24 @@ def test_mistakes_get_clear_errors():
     chain = make_pipeline(gpucube.PCA(2), svm.SVC()).fit(Cube(TABLE, np.arange(16)), CLASSES)
     with pytest.raises(gpucube.InputError, match="other wavelengths"):
         gpucube.apply(chain, Cube(CUBE, np.arange(16) + 1))
+
+
+@pytest.mark.parametrize("factor", [1e4, 100, 1e-3])
+def test_a_cube_in_other_units_is_refused_until_the_factor_is_given(factor):
+    model = gpucube.KMeans(3, random_state=0).fit(TABLE)
+    with pytest.raises(gpucube.InputError, match=f"other units.*scale={1 / factor:g},"):
+        gpucube.apply(model, TABLE * factor)
+    support.assert_same_result(
+        gpucube.apply(model, TABLE * factor, scale=1 / factor), model.labels_
+    )
+    assert np.array_equal(
+        gpucube.apply(model, TABLE * factor, scale=1), model.predict(TABLE * factor)
+    )
+    assert gpucube.apply(model, TABLE / 10).shape == model.labels_.shape
+
+
+def test_a_model_that_ignores_brightness_takes_any_units():
+    chain = make_pipeline(gpucube.preprocessing.Normalize(), gpucube.KMeans(3, random_state=0))
+    for model in (chain, gpucube.KMeans(3, metric="cosine", random_state=0)):
+        expected = model.fit(TABLE).predict(TABLE)
+        support.assert_same_result(gpucube.apply(model, TABLE * 1e4), expected)

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
 from sklearn import discriminant_analysis as peers
 from sklearn.neighbors import NearestCentroid
 
@@ -15,13 +17,13 @@ CUBE, CLASSES = CUBE[::2, ::2], AMOUNTS[::2, ::2].argmax(axis=-1)
 TABLE, Y = CUBE.reshape(-1, 12).astype(float), CLASSES.ravel()
 Linear, Quadratic = peers.LinearDiscriminantAnalysis, peers.QuadraticDiscriminantAnalysis
 PAIRS = {
-    "lda": (LDA, Linear, {}, {}),
+    "lda": (LDA, Linear, {"shrinkage": None}, {}),
     "lda 0.2": (LDA, Linear, {"shrinkage": 0.2}, {"solver": "lsqr"}),
     "lda auto": (LDA, Linear, {"shrinkage": "auto"}, {"solver": "lsqr"}),
-    "qda": (QDA, Quadratic, {}, {}),
+    "qda": (QDA, Quadratic, {"shrinkage": None}, {}),
     "qda 0.2": (QDA, Quadratic, {"shrinkage": 0.2}, {"solver": "eigen"}),
     "qda auto": (QDA, Quadratic, {"shrinkage": "auto"}, {"solver": "eigen"}),
-    "qda ridge": (QDA, Quadratic, {"reg_param": 0.01}, {}),
+    "qda ridge": (QDA, Quadratic, {"shrinkage": None, "reg_param": 0.01}, {}),
 }
 
 
@@ -39,7 +41,7 @@ def test_discriminants_match_scikit_learn(backend, name, priors):
 
 def test_lda_projects_and_describes_itself_as_scikit_learn_does():
     for y in (Y, Y > 0):
-        ours, peer = LDA().fit(TABLE, y), Linear().fit(TABLE, y)
+        ours, peer = LDA(shrinkage=None).fit(TABLE, y), Linear().fit(TABLE, y)
         assert_close(np.abs(ours.transform(TABLE)), np.abs(peer.transform(TABLE)), 1e-9)
         assert_close(ours.decision_function(TABLE), peer.decision_function(TABLE), 1e-9)
         for name in ("coef_", "intercept_", "means_", "xbar_", "explained_variance_ratio_"):
@@ -58,14 +60,14 @@ def test_indian_pines_matches_scikit_learn(name):
 
 def test_qda_names_the_class_that_is_too_small():
     with pytest.raises(InputError, match=r"Class '7'.* 5 sample.*shrinkage"):
-        QDA().fit(TABLE, np.where(np.arange(len(Y)) < 5, 7, Y))
+        QDA(shrinkage=None).fit(TABLE, np.where(np.arange(len(Y)) < 5, 7, Y))
 
 
 @pytest.mark.parametrize("kind", [LDA, QDA])
 def test_constant_and_repeated_bands_change_nothing(kind):
     padded = np.dstack([CUBE, 0 * CUBE[..., :1], 3 * CUBE[..., :1]])
-    expected = kind().fit(CUBE, CLASSES).predict_proba(CUBE)
-    assert_close(kind().fit(padded, CLASSES).predict_proba(padded), expected, 1e-3)
+    expected = kind(shrinkage=None).fit(CUBE, CLASSES).predict_proba(CUBE)
+    assert_close(kind(shrinkage=None).fit(padded, CLASSES).predict_proba(padded), expected, 1e-3)
 
 
 def test_fewer_labelled_pixels_than_bands():
@@ -192,3 +194,35 @@ def test_several_spectra_may_share_a_class():
         assert model.predict(np.eye(3)).tolist() == names
         assert model.score(np.eye(3), names) == 1
     assert model.score(np.eye(3), [7, 3, 3], sample_weight=[1, 2, 1]) == 0.5
+
+
+@pytest.mark.parametrize("kind", [LDA, QDA])
+def test_the_default_copes_with_few_labels(kind):
+    (path,) = support.data("ftir_collagen").iterdir()
+    cube, rng = gpucube.open(path), np.random.default_rng(0)
+    names = np.unique(cube.labels)
+    chosen = np.concatenate([rng.permutation(np.flatnonzero(cube.labels == n))[:35] for n in names])
+    is_chosen = np.isin(range(len(cube)), chosen)
+    model = kind().fit(cube, np.where(is_chosen, cube.labels, ""))
+    assert model.score(cube, np.where(is_chosen, "", cube.labels)) > 0.97
+
+
+def test_a_pooled_qda_is_the_gaussian_rule_for_its_covariances(backend):
+    parts = [TABLE[k == Y].astype(float) for k in np.unique(Y)]
+    pooled = Linear(solver="lsqr", shrinkage="auto").fit(TABLE.astype(float), Y).covariance_
+    weight, logs = 3 * TABLE.shape[1], []
+    for part in parts:
+        own = (len(part) * np.cov(part.T, bias=True) + weight * pooled) / (len(part) + weight)
+        logs.append(multivariate_normal(part.mean(axis=0), own).logpdf(TABLE) + np.log(len(part)))
+    found = QDA(backend=backend).fit(TABLE, Y).predict_proba(TABLE)
+    assert_close(found, softmax(np.transpose(logs), axis=1), 1e-3)
+
+
+@pytest.mark.parametrize(("first", "classes"), [("Unclassified", [1, 2]), ("Water", [0, 1, 2])])
+def test_a_label_files_unclassified_is_no_class(tmp_path, first, classes):
+    labels = (CLASSES % 3).astype("u1")[..., None]
+    extra = f"file type = ENVI Classification\nclasses = 3\nclass names = {{{first}, a, b}}\n"
+    path = support.write_envi(tmp_path / "y", labels, extra=extra)
+    assert LDA().fit(CUBE, path).classes_.tolist() == classes
+    text = np.array([first, "a", "b"])[labels[..., 0]]
+    assert len(LDA().fit(CUBE, text).classes_) == len(classes)

@@ -236,3 +236,20 @@ def test_a_pixels_result_is_the_same_in_a_large_batch():
     for rules in (None, gpucube.Constraints(closure=True)):
         model = gpucube.MCRALS(3, concentrations=rules, tol=0.1, random_state=0).fit(cube)
         assert np.array_equal(model.transform(cube[:1]), model.transform(cube)[:1])
+
+
+def test_signed_data_get_signed_spectra(backend):
+    table = np.diff(support.mixture(500, 60, 3, 60)[0], 2)
+    model = gpucube.MCRALS(3, random_state=0, backend=backend).fit(table)
+    best = np.linalg.svd(table, compute_uv=False)
+    assert model.lack_of_fit_ < 1.05 * 100 * np.linalg.norm(best[3:]) / np.linalg.norm(best)
+    assert model.transform(table).min() >= 0
+    forced = gpucube.Constraints(non_negative=True)
+    assert model.set_params(spectra=forced, tol=0.1).fit(table).components_.min() >= 0
+
+
+def test_noise_about_a_zero_baseline_leaves_spectra_non_negative():
+    rng, axis = np.random.default_rng(0), np.arange(200)
+    lines = np.exp(-((axis - np.array([[40], [150]])) ** 2) / 20)
+    table = rng.random((500, 2)) @ lines + rng.normal(0, 0.2, (500, 200))
+    assert gpucube.MCRALS(2, random_state=0).fit(table).components_.min() >= 0

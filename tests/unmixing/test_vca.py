@@ -196,3 +196,14 @@ def test_materials_that_barely_stand_above_the_noise():
         errors.append([mean_angle(X, truth, 2, method=method) for method in ("robust", "classic")])
     robust, classic = np.mean(errors, axis=0)
     assert robust <= classic
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_a_patch_with_a_one_band_line_stays_while_spikes_go(backend, as_table):
+    cube = scene(40, 30, 4).cube
+    cube[10:13, 10:13, 20] += 3
+    cube[30, 5, 20] += 40  # a spike in the same band
+    cube[20:22, 25, 7] += 30  # and one that hits two pixels
+    vca = VCA(5, random_state=0, backend=backend).fit(cube.reshape(-1, 30) if as_table else cube)
+    assert vca.n_screened_ == 3
+    assert 2 < vca.endmembers_.max() == vca.endmembers_[:, 20].max() < 5
