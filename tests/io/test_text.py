@@ -283,7 +283,7 @@ def test_a_faulty_row_is_named_and_never_skipped(tmp_path, layout, row):
         ("nm;a;b\n400;987;1.250\n410;1.102;998\n", "thousands or decimals"),
         ("490,560,665,842\n700,500,900,300\n400,900,200,800\n", "wavelengths or a spectrum"),
         ("nm,a,b\n400,high,1\n410,low,2\n420,low,2\n", "column 'a' holds text"),
-        (joined(TABLE).encode("utf-16"), "UTF-8"),
+        (joined(TABLE).encode("utf-32"), "UTF-8"),
         (joined([["x", "y", "nm", "v"], *long_rows(), long_rows()[3]]), "several values"),
     ],
     ids=range(9),
@@ -293,11 +293,30 @@ def test_what_cannot_be_read_says_why(tmp_path, text, message):
         opened(tmp_path, text)
 
 
-def test_a_windows_code_page_loses_only_its_letters(tmp_path):
-    text = joined([["Wavelength (µm)", "Böden", "b"], *beside(AXIS / 1000, TABLE[:2].T)])
-    library = gpucube.Library(opened(tmp_path, text.encode("cp1252")))
-    cube = gpucube.Cube(TABLE, AXIS, wavelength_units="nm")
-    np.testing.assert_allclose(library.match(cube).spectra, TABLE[:2])
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("names", [["Probe Ä", "Probe Ö"], ["Å", "“é” ±½"]], ids=range(2))
+def test_every_encoding_keeps_its_letters(tmp_path, names, encoding, packed):
+    text = joined([["Wavelength (µm)", *names], *beside(AXIS / 1000, TABLE[:2].T)], "\t", "\r\n")
+    content = ("\ufeff" * ("16" in encoding) + text).encode(encoding)
+    cube = opened(tmp_path, gzip.compress(content) if packed else content, "a.txt" + ".gz" * packed)
+    assert (cube.labels.tolist(), cube.wavelength_units) == (names, "µm")
+    np.testing.assert_array_equal(cube, TABLE[:2])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_the_only_accent_may_come_late(tmp_path, encoding):
+    text = joined([["name", *AXIS]]) + joined(beside(NAMES, TABLE)) * 400
+    cube = opened(tmp_path, (text + joined([["Béton", *TABLE[0]]])).encode(encoding))
+    assert cube.labels[-1] == "Béton"
+
+
+@pytest.mark.parametrize("lowest", [0, 1, 32])
+@pytest.mark.parametrize("dtype", ["u1", "<u2", ">i2", "f4"])
+def test_binary_data_is_no_table(tmp_path, dtype, lowest):
+    values = np.random.default_rng(0).integers(lowest, 256, 50_000).astype(dtype)
+    with pytest.raises(gpucube.FormatError, match="ENVI data"):
+        opened(tmp_path, values.tobytes())
 
 
 def test_shape_makes_an_image(tmp_path):

@@ -3,20 +3,27 @@
 import bz2
 import csv
 import gzip
+import io
 import lzma
+import math
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
 from gpucube.errors import FormatError
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 NUMBER, BLANK, TEXT = range(3)
 _BLANKS = {"", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "-nan", "null", "none"}
 _FIRST_STRETCH, _LARGEST_STRETCH, _LONGEST_LINE = 1 << 15, 1 << 23, 1 << 28  # characters
+# Control characters, unless it starts as UTF-16 does. Windows-1252 would decode them.
+_BINARY = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff).*[\0-\x08\x0e-\x19]")
 _FILLED = re.compile(r'[^\s,;"]')
 # "#12" or "% cover" is a label, where numbers follow it as cells.
 _COMMENT = re.compile(r"\s*[#%](?!N/A|NV|[^,;\t]*(?:[,;\t] *[-+.\d][^,;\t]*){2}|\d+[,;\t])")
@@ -31,16 +38,47 @@ class Line(NamedTuple):
 
 def stretches(path: Path) -> Generator[Line, None, None]:
     """Whole lines, many at a time, with the number of the first. They start small."""
-    opener, number, size = OPENERS.get(path.suffix.lower(), open), 1, _FIRST_STRETCH
-    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+    number, size = 1, _FIRST_STRETCH
+    with _opened(path) as file:
         while text := file.read(size):
             if "\0" in text or len(end := file.readline(_LONGEST_LINE)) == _LONGEST_LINE:
-                raise FormatError(
-                    f"{path} is no UTF-8 table: save it as one or, if it is ENVI data, put its "
-                    "header beside it."
-                )
-            yield Line(number, text + end)
+                raise _not_text(path)
+            yield Line(number, (text + end).removeprefix("\ufeff"))
             number, size = number + text.count("\n") + 1, min(16 * size, _LARGEST_STRETCH)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    unpack = OPENERS.get(path.suffix.lower())
+    with (unpack or open)(path, "rb") as stored:
+        if _BINARY.match(stored.read(_FIRST_STRETCH)):
+            raise _not_text(path)
+        stored.seek(0)
+        file = io.BytesIO(stored.read()) if unpack else stored  # so that it is unpacked only once
+        if not (encoding := _encoding_of(next(filterfalse(bytes.isascii, file), b""))):
+            raise _not_text(path)
+        file.seek(0)
+        try:
+            with io.TextIOWrapper(file, encoding) as text:
+                yield text
+        except UnicodeError:
+            raise _not_text(path) from None
+
+
+def _encoding_of(line: bytes) -> str | None:
+    """A table is no prose, so the library is asked only what decodes it, and not how it reads."""
+    from charset_normalizer import from_bytes
+
+    even = line + b" " * (len(line) % 2)  # UTF-16 comes in pairs of bytes
+    found = from_bytes(even, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS)
+    return best.encoding if (best := found.best()) else None
+
+
+def _not_text(path: Path) -> FormatError:
+    return FormatError(
+        f"{path} is no text in UTF-8, UTF-16 or Windows-1252: save it as UTF-8 or, if it is "
+        "ENVI data, put its header beside it."
+    )
 
 
 def filled(texts: list[str], first: int) -> list[Line]:
