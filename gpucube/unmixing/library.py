@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass
 from numbers import Real
@@ -17,6 +18,9 @@ from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.io.container import squeezed
+from gpucube.metadata.axis import is_counter
+from gpucube.metadata.columns import bands_named_by
+from gpucube.metadata.headings import names_bands
 from gpucube.metadata.resampling import resampling, span_of, unit_factor
 
 _FARTHEST_SCALE, _FARTHEST_SPECTRUM = 30, 100
@@ -53,7 +57,7 @@ class Library:
 
     Parameters
     ----------
-    source : path, Cube, pandas table or (spectra, bands) array
+    source : path, Cube, pandas table, xarray or (spectra, bands) array
         A text table or an ENVI spectral library, or any table that `gpucube.open` reads.
     **options
         Those of `gpucube.open` for a path, and otherwise those of `Cube`, such as `wavelengths`
@@ -66,15 +70,13 @@ class Library:
     """
 
     def __init__(self, source: Any, **options: Any) -> None:
-        is_path = isinstance(source, str | os.PathLike)
-        table = io.open(source, **options) if is_path else Cube(source, **options)
-        table = squeezed(table, 2)
+        table = squeezed(_table_of(source, options), 2)
         if table.ndim != 2 or not len(table):
             raise InputError(f"A library is a table of spectra, not of the shape {table.shape}.")
-        labels = table.kind.rows if table.labels is None else table.labels
+        labels = _names_in(source, table) if table.labels is None else table.labels
         given = [""] * len(table) if labels is None else list(map(str, labels))
         self.names: list[str] = [name or f"endmember {k + 1}" for k, name in enumerate(given)]
-        self.table: Cube = Cube(table, labels=self.names)
+        self.table: Cube = _with_axis(Cube(table, labels=self.names), source)
 
     def __repr__(self) -> str:
         return f"<Library of {len(self.names)} spectra, {self.table.n_bands} bands>"
@@ -99,7 +101,8 @@ class Library:
             raise InputError(f"library_scale must be a positive number, not {library_scale!r}.")
         values, lacking = self._values()
         with open_spectra(cube) as pixels:
-            weights, good = self._weights(pixels.cube), choose_bands(pixels, pixels.cube.good_bands)
+            weights = self._weights(_with_axis(pixels.cube, cube))
+            good = choose_bands(pixels, pixels.cube.good_bands)
             outside, missing = weights.sum(axis=1) == 0, weights @ lacking > 0
             if not (used := good & ~outside & ~missing).any():
                 raise InputError(
@@ -161,7 +164,65 @@ class Library:
                 f"The cube has its bands in another order than the library, with {problem}: "
                 "give each band the same name in both."
             )
-        return each
+        return each[_by_number(self.table, cube)]
+
+
+def _table_of(source: Any, options: dict[str, Any]) -> Cube:
+    if isinstance(source, str | os.PathLike):
+        return io.open(source, **options)
+    parts = source if isinstance(source, list | tuple) else ()
+    has_axes = any(isinstance(p, Cube) or hasattr(p, "axes") or hasattr(p, "dims") for p in parts)
+    if has_axes or isinstance(source, dict):
+        raise InputError(
+            "A library is one table, so that its spectra share an axis: join them first, with "
+            "pandas.DataFrame or xarray.concat."
+        )
+    return Cube(source.table if isinstance(source, Library) else source, **options)
+
+
+def _names_in(source: Any, table: Cube) -> Any:
+    """A pandas table's names for its spectra, or an xarray's coordinate of text."""
+    texts = (c.values for c in getattr(source, "coords", {}).values() if c.dtype.kind in "OUT")
+    bands = [] if table.band_names is None else table.band_names.tolist()
+    along = (own for own in texts if own.shape == (len(table),) and own.tolist() != bands)
+    return next(along, table.kind.rows)
+
+
+def _with_axis(cube: Cube, source: Any) -> Cube:
+    """Bands may be named as "450 nm", or numbered by an xarray's coordinate."""
+    if cube.wavelengths is not None:
+        return cube
+    if cube.band_names is not None:
+        return Cube(cube, **bands_named_by(cube.band_names))
+    for name, along in getattr(source, "coords", {}).items():
+        if names_bands(str(name)) and along.shape == (cube.n_bands,):
+            return Cube(cube, band_names=[f"Band {number}" for number in along.values])
+    return cube
+
+
+def _by_number(table: Cube, cube: Cube) -> np.ndarray:
+    """Pair as many bands that are not named alike: by the numbers in their names, or in order."""
+    own, other = _band_numbers(table), _band_numbers(cube)
+    if own is not None and other is not None and sorted(own) == sorted(other):
+        return np.argsort(own)[np.argsort(np.argsort(other))]
+    if not any(numbers is not None and is_counter(numbers) for numbers in (own, other)):
+        raise InputError(
+            f"The library's bands ({_first_names(table)}) have other names than the cube's "
+            f"({_first_names(cube)}): give each band the same name in both, or give wavelengths."
+        )
+    return np.arange(cube.n_bands)
+
+
+def _band_numbers(cube: Cube) -> np.ndarray | None:
+    if cube.band_names is None or len(set(cube.band_names)) == 1 < cube.n_bands:
+        return np.arange(1, cube.n_bands + 1)
+    found = [re.search(r"\d{1,9}", name) for name in cube.band_names]
+    numbers = [int(number[0]) for number in found if number]
+    return np.array(numbers) if len(set(numbers)) == cube.n_bands else None
+
+
+def _first_names(cube: Cube) -> str:
+    return ", ".join(np.asarray(cube.band_names)[:3]) + ", ..." * (cube.n_bands > 3)
 
 
 def sample_of(pixels: Spectra, bands: np.ndarray) -> np.ndarray:

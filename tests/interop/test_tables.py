@@ -35,8 +35,9 @@ def test_positions_and_labels_beside_the_spectra_are_no_bands():
     scores = pca.fit_transform(table.set_index(table.index + 7))
     np.testing.assert_array_equal(scores, gpucube.PCA(2).fit_transform(TABLE))
     assert (scores.index[0], pca.wavelengths_.tolist()) == (7, AXIS.tolist())
-    with pytest.raises(gpucube.InputError, match="'label' does not hold numbers"):
-        pca.fit(frame([*"abcdefgh"]).assign(label="soil"))
+    assert gpucube.Cube(frame([*"abcdefgh"]).assign(label="soil")).shape == TABLE.shape
+    with pytest.raises(gpucube.InputError, match="'i' does not hold numbers"):
+        pca.fit(frame([*"abcdefgh"]).assign(i=["0.5", "<0.1"] * 150))
     assert gpucube.Cube(frame(None).iloc[:, 1:]).wavelengths is None
 
 
@@ -60,12 +61,35 @@ def test_a_library_has_a_tables_names_either_way_round():
     for given, axis in [
         (table, None),
         (table.reset_index(), None),
-        (turned, 0),
+        (turned, None),
+        (turned.reset_index(), None),
         (turned.reset_index(), 0),
+        (table.T, 0),
     ]:
         library = gpucube.Library(given, band_axis=axis)
         assert (library.names, library.table.wavelengths.tolist()) == (names, AXIS.tolist())
         np.testing.assert_array_equal(library.table, TABLE[:3])
-        if axis == 0:
-            with pytest.raises(gpucube.InputError, match="band_axis=0"):
-                gpucube.Cube(given)
+    with pytest.raises(gpucube.InputError, match="band_axis=0"):
+        gpucube.Library(table.T)
+
+
+@pytest.mark.parametrize("columns", [None, AXIS, [*"abcdefgh"]], ids=str)
+def test_picked_rows_and_times_stay_spectra(columns):
+    table = frame(columns)
+    timed = table.set_axis(np.arange(300) * 0.5)
+    for part in (
+        table.iloc[np.arange(120, 300, 2)],
+        table[:2],
+        timed,
+        timed[9:].rename_axis("time"),
+    ):
+        np.testing.assert_array_equal(gpucube.Cube(part), part)
+
+
+def test_a_long_table_is_not_taken_for_three_bands():
+    table = frame(AXIS).melt(var_name="wavelength", ignore_index=False).reset_index()
+    with pytest.raises(gpucube.InputError, match="pivot"):
+        gpucube.Cube(table)
+    cube = gpucube.Cube(table.pivot(index="index", columns="wavelength", values="value"))
+    np.testing.assert_array_equal(cube, TABLE)
+    np.testing.assert_array_equal(cube.wavelengths, AXIS)

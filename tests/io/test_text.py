@@ -282,7 +282,7 @@ def test_a_faulty_row_is_named_and_never_skipped(tmp_path, layout, row):
         ("a;b;c\n1,5;2.5;3\n1,5;2.5;3\n", "both 1,5 and 2.5"),
         ("nm;a;b\n400;987;1.250\n410;1.102;998\n", "thousands or decimals"),
         ("490,560,665,842\n700,500,900,300\n400,900,200,800\n", "wavelengths or a spectrum"),
-        ("nm,a,b\n400,high,1\n410,low,2\n420,low,2\n", "column 'a' holds text"),
+        ("nm,a,b\n400,0.3,1\n410,<0.1,2\n420,<0.1,2\n", "column 'a' has '<0.1'"),
         (joined(TABLE).encode("utf-32"), "UTF-8"),
         (joined([["x", "y", "nm", "v"], *long_rows(), long_rows()[3]]), "several values"),
     ],

@@ -141,3 +141,48 @@ def test_one_spectrum_in_other_units_is_named():
     with pytest.raises(gpucube.InputError, match="spectrum 'b' is"):
         library.match(CUBE)
     assert library.match(CUBE, library_scale=1).names == [*"abc"]
+
+
+COLOURS, NAMES = ["blue", "green", "red", "nir"], ["soil", "leaf", "water"]
+FOUR, SHUFFLED = np.array([450.0, 550, 650, 850]), [2, 0, 3, 1]
+
+
+@pytest.mark.parametrize("form", ["table", "turned table", "xarray", "turned xarray", "file"])
+@pytest.mark.parametrize(
+    "bands",
+    [FOUR, COLOURS, ["Band 1", "Band 2", "Band 3", "Band 4"], [f"{x} nm" for x in FOUR]],
+    ids=["wavelengths", "names", "numbers", "units"],
+)
+def test_every_form_is_paired_by_its_axis(tmp_path, form, bands):
+    spectra, pandas = curves(FOUR), support.module("pandas")
+    cube = gpucube.Cube(spectra, FOUR if bands is FOUR else None, band_names=bands)
+    order = [3, 2, 1, 0] if bands is FOUR or "nm" in bands[0] else SHUFFLED
+    table = pandas.DataFrame(spectra, NAMES, bands).iloc[:, order]
+    source = table.rename_axis(columns="wavelength" if bands is FOUR else "band")
+    source = support.module("xarray").DataArray(source) if "xarray" in form else source
+    source = source.T if "turned" in form else source
+    if form == "file":
+        table.rename_axis("name").to_csv(source := tmp_path / "a.csv")
+    found = gpucube.Library(source).match(cube)
+    assert found.names == NAMES
+    support.assert_close(found.spectra, spectra, 1e-12)
+
+
+def test_numbered_bands_are_paired_by_their_numbers(tmp_path):
+    spectra, numbers = curves(FOUR), np.array(SHUFFLED) + 1
+    rows = np.column_stack([numbers, spectra.T[SHUFFLED]])
+    np.savetxt(tmp_path / "a.csv", rows, delimiter=",", header="Band,soil,leaf,water", comments="")
+    array = support.module("xarray").DataArray(spectra[:, SHUFFLED], {"k": NAMES, "band": numbers})
+    for source in (tmp_path / "a.csv", array):
+        support.assert_close(gpucube.Library(source).match(spectra).spectra, spectra, 1e-12)
+
+
+def test_what_cannot_be_paired_is_refused():
+    spectra = curves(FOUR)
+    cube = gpucube.Cube(spectra, band_names=["B2", "B3", "B4", "B8"])
+    with pytest.raises(gpucube.InputError, match="other names than the cube's"):
+        gpucube.Library(spectra, band_names=COLOURS).match(cube)
+    series = [support.module("pandas").Series(row, FOUR) for row in spectra]
+    for source in (series, dict(zip(NAMES, spectra, strict=True))):
+        with pytest.raises(gpucube.InputError, match="one table"):
+            gpucube.Library(source)

@@ -1,4 +1,4 @@
-"""Text tables. They are loaded whole. docs/files.md describes how their layout is told."""
+"""Text tables. They are loaded whole. docs/tables.md describes how their layout is told."""
 
 from pathlib import Path
 

@@ -70,7 +70,9 @@ def _at_once(form: Form, stretch: Line, n_lines: int) -> _Part | None:
     if ("#" in text or "%" in text) and any(map(is_comment, _MARKED.findall(text))):
         return None
     has_labels = not form.is_numeric.all()
-    has_commas = delimiter != "," and _DECIMAL_COMMA.search(text, 0, _WORTH_PANDAS)
+    has_commas = "," not in (delimiter, form.group_mark) and (
+        form.group_mark == "." or _DECIMAL_COMMA.search(text, 0, _WORTH_PANDAS)
+    )
     try:
         frame = pandas.read_csv(
             io.BytesIO(text.encode()),

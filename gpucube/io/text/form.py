@@ -1,6 +1,5 @@
 """The form that a table's rows share."""
 
-import re
 from collections import Counter
 from itertools import compress
 from pathlib import Path
@@ -8,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpucube.errors import FormatError
-from gpucube.io.text import lines
+from gpucube.errors import FormatError, InputError
+from gpucube.io.text import lines, marks
 from gpucube.io.text.lines import BLANK, NUMBER, TEXT, Line, cells_of, is_comment
-
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 
 
 class Row(NamedTuple):
@@ -36,10 +33,11 @@ class Form:
 
     def __init__(self, path: Path, delimiter: str | None, head: list[Row]) -> None:
         self.path, self.delimiter = path, delimiter
+        self.group_mark: str | None = None
         rows = [row for row in head if row.n_numbers and not is_comment(row.line.text)]
         if not rows:
             raise FormatError(f"{path} has no columns of numbers: part them by tabs or commas.")
-        rows = rows[len(rows) // 2 :]
+        early, rows = rows[: len(rows) // 2], rows[len(rows) // 2 :]
         widths = Counter(len(row.cells) for row in rows)
         self.width = max(widths, key=lambda width: (widths[width], width))
         rows = [row for row in rows if len(row.cells) == self.width]
@@ -47,8 +45,15 @@ class Form:
         self.is_numeric = (kinds == TEXT).sum(axis=0) <= (kinds == NUMBER).sum(axis=0)
         self.empty = {k for k in range(self.width) if not any(row.cells[k] for row in rows)}
         self.n_blank = int((kinds == BLANK).all(axis=0).sum())
+        for row in early:  # remarks on a few rows
+            if len(row.cells) == self.width and self._has_remarks(row):
+                self.is_numeric &= row.kinds != TEXT
         # Some programs end each line with a delimiter.
         self.least_width = self.width - (self.width - 1 in self.empty)
+
+    def _has_remarks(self, row: Row) -> bool:
+        misplaced = np.flatnonzero((row.kinds == TEXT) & self.is_numeric)
+        return self.is_full(row) and self.empty.issuperset(misplaced.tolist())
 
     @property
     def columns(self) -> list[int]:
@@ -67,46 +72,24 @@ class Form:
     def _is_as_wide(self, cells: list[str]) -> bool:
         return len(cells) >= self.least_width and not any(cells[self.width :])
 
-    def check_decimal_mark(self, rows: list[Row]) -> None:
-        columns = self.columns
-        cells = [
-            row.cells[k] for row in rows if self.fits(row) for k in columns if k < len(row.cells)
-        ]
-        commas = [cell for cell in cells if "," in cell]
-        if commas and self.delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas)):
-            raise FormatError(
-                f"In {self.path}, the comma of {commas[0]} could mark thousands or decimals: "
-                "save it with decimal points and no thousands separators, or with semicolons."
-            )
-        if commas and (point := next((cell for cell in cells if "." in cell), None)):
-            raise FormatError(
-                f"{self.path} has both {commas[0]} and {point}: "
-                "save it with one decimal mark and no thousands separators."
-            )
-
-    def check_thousands(self, rows: list[Row]) -> None:
-        """Whole numbers below 1,000, among others that all have three digits after a point."""
+    def learn_marks(self, rows: list[Row]) -> None:
         rows = [row for row in rows if self.fits(row)]
         columns = [[row.cells[k] for row in rows] for k in self.columns if k < self.least_width]
-        pointed = [cell for column in columns for cell in column if "." in cell]
-        if self.delimiter == "," or not all(
-            _THOUSANDS.fullmatch(c.replace(".", ",")) for c in pointed
-        ):
-            return
-        for column in columns:
-            point = next((cell for cell in column if "." in cell), None)
-            if point and any(cell.isdigit() and 10 < int(cell[:4]) < 1000 for cell in column):
-                raise FormatError(
-                    f"In {self.path}, the point of {point} could mark thousands or decimals: "
-                    "save it with no thousands separators, or with commas between its cells."
-                )
+        try:
+            self.group_mark = marks.group_mark(columns, self.delimiter)
+        except InputError as error:
+            raise FormatError(f"In {self.path}, {error}") from None
+
+    def number(self, cell: str) -> float:
+        return lines.number(marks.ungrouped(cell, self.group_mark))
 
     def values(self, line: Line) -> np.ndarray:
         cells = cells_of(line.text, self.delimiter)
         if not self._is_as_wide(cells):
             raise self.error(line, f"has {len(cells)} cells, where the others have {self.width}")
+        number = self.number if self.group_mark else lines.number
         try:
-            return np.array([*map(lines.number, compress([*cells, ""], self.is_numeric.tolist()))])
+            return np.array([*map(number, compress([*cells, ""], self.is_numeric.tolist()))])
         except ValueError as error:
             raise self.error(line, f"has {str(error)[:40]!r} in the place of a number") from None
 

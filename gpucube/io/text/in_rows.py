@@ -9,49 +9,55 @@ from gpucube.errors import InputError
 from gpucube.io import grid
 from gpucube.io.text.evidence import fill_a_grid
 from gpucube.io.text.table import Table
-from gpucube.metadata import names
+from gpucube.metadata import headings as said
+from gpucube.metadata import names, orientation, series
 from gpucube.metadata.axis import is_counter
 
 
 def cube_of(table: Table) -> Cube:
-    headings, numbers = table.headings, table.numbers
-    axis, units = names.axis_in(headings)
-    is_band, places = _by_headings(table, axis) if any(headings) else _by_values(table)
+    numbers, about = table.numbers, dict[str, Any]()
+    if any(table.headings):
+        is_band, about = series.bands_in(table.headings)
+        places = _places(table, is_band)
+    else:
+        is_band, places = _by_values(table)
     if not is_band.any():
         raise InputError("It has coordinates and no spectra: check its headings.")
-    about: dict[str, Any] = {}
-    if np.isfinite(axis[is_band]).all():
-        units = units or (names.units_in(table.corner) if names.is_quantity(table.corner) else None)
-        about = {"wavelengths": names.wavelengths_or_none(axis[is_band]), "wavelength_units": units}
-    elif any(headings):
-        about = {"band_names": np.array(headings)[is_band]}
-    spectra = numbers if is_band.all() else numbers[:, is_band]
-    cube = Cube(spectra, labels=_labels(table), **about)
-    if len(cube) > 1 and cube.labels is not None and names.words(cube.labels[0]) == {"fwhm"}:
-        cube, numbers = Cube(cube[1:], fwhm=spectra[0]), numbers[1:]
+    if about.keys() == {"wavelengths"} and said.axis_claim(table.corner) >= said.Axis.LIKELY:
+        about["wavelength_units"] = names.units_in(table.corner)
+    spectra, labels = numbers if is_band.all() else numbers[:, is_band], _labels(table)
+    if labels is not None and _is_total(labels[-1], spectra):
+        spectra, labels, numbers = spectra[:-1], labels[:-1], numbers[:-1]
+    if labels is not None and (row := orientation.width_row(labels)) is not None:
+        about["fwhm"] = spectra[row]
+        spectra, labels, numbers = (np.delete(a, row, axis=0) for a in (spectra, labels, numbers))
+    cube = Cube(spectra, labels=labels, **about)
     return grid.on_grid(cube, {name: numbers[:, k] for name, k in places.items()})
+
+
+def _is_total(label: str, spectra: np.ndarray) -> bool:
+    """A spreadsheet's last row."""
+    is_named = len(spectra) > 2 and bool(names.words(label) & {"total", "sum"})
+    return is_named and np.allclose(spectra[-1], np.nansum(spectra[:-1], axis=0), 1e-2, 0, True)
 
 
 def _labels(table: Table) -> Any:
     place = max(range(table.width), key=lambda k: names.label_rank(table.headings[k]))
-    if table.labels or not names.label_rank(table.headings[place]):
-        return table.best_labels()
+    if (labels := table.best_labels()) is not None or not names.label_rank(table.headings[place]):
+        return labels
     return [f"{number:.15g}" for number in table.numbers[:, place]]
 
 
-def _by_headings(table: Table, axis: np.ndarray) -> tuple[np.ndarray, dict[str, int]]:
-    """Which columns are bands, and which are positions."""
-    others = {k: table.headings[k] for k in np.flatnonzero(np.isnan(axis)).tolist()}
-    places = {heading: k for k, heading in others.items() if names.direction(heading)}
-    unnamed = [k for k, heading in others.items() if not heading]
-    named = [k for k, h in others.items() if h and not (h in places or names.label_rank(h))]
-    is_band = np.isfinite(axis)
-    if is_band.sum() < len(named):
-        is_band[named] = True
+def _places(table: Table, is_band: np.ndarray) -> dict[str, int]:
+    places = series.places_in(table.headings)
+    unnamed = [k for k, heading in enumerate(table.headings) if not heading]
+    unnamed = [k for k in unnamed if not np.isnan(table.column(k)).all()]
+    for k in (k for k in unnamed if is_band[:k].any() and is_band[k:].any()):
+        raise InputError(f"The band after {table.headings[k - 1]} has no heading: give it one.")
     is_index = len(unnamed) == 1 and not (table.numbers[:, unnamed] % 1).any()
-    if not (places or is_index) and len(unnamed) <= 3:
-        places = dict(zip("xyz", unnamed, strict=False))
-    return is_band, places
+    if places or is_index or len(unnamed) > 3:
+        return places
+    return dict(zip("xyz", unnamed, strict=False))
 
 
 def _by_values(table: Table) -> tuple[np.ndarray, dict[str, int]]:

@@ -8,7 +8,7 @@ import lzma
 import math
 import re
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 
 from gpucube.errors import FormatError
+from gpucube.io.text import marks
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -87,6 +88,7 @@ def filled(texts: list[str], first: int) -> list[Line]:
 
 
 def cells_of(text: str, delimiter: str | None) -> list[str]:
+    text = text if delimiter or text.isascii() else marks.NO_BREAK.sub("", text)
     if '"' not in text:
         return [cell.strip() for cell in text.split(delimiter)]
     text = text if delimiter else " ".join(text.split())
@@ -104,6 +106,9 @@ def number(cell: str) -> float:
             return np.nan
         if _PERCENT.fullmatch(cell):
             return float(cell.rstrip("% ").replace(",", ".") + "e-2")
+        if (plain := marks.plain(cell)) != cell:
+            with suppress(ValueError):
+                return number(plain)
     raise ValueError(cell)
 
 
@@ -118,7 +123,7 @@ def delimiter_of(texts: list[str]) -> str | None:
     """The first that parts most lines into numbers and labels. None stands for any spaces."""
     for delimiter in "\t;,":
         if 2 * sum(_parts_well(text, delimiter) for text in texts) > len(texts):
-            return delimiter
+            return None if delimiter == "," and marks.are_decimal_commas(texts) else delimiter
     return None
 
 

@@ -7,10 +7,12 @@ import numpy as np
 from gpucube.cube import Cube
 from gpucube.errors import InputError
 from gpucube.io import grid
-from gpucube.io.text.evidence import is_regular
 from gpucube.io.text.table import Table
+from gpucube.metadata import headings as said
 from gpucube.metadata import names
 from gpucube.metadata.axis import is_counter
+from gpucube.metadata.runs import is_regular
+from gpucube.metadata.series import runs_across
 
 _WIDEST = 12  # columns
 
@@ -18,10 +20,11 @@ _WIDEST = 12  # columns
 def columns_of(table: Table) -> tuple[int, dict[str, int]] | None:
     """The column of the spectral axis, which repeats for each spectrum, and those of the places."""
     headings, numbers = table.headings, table.numbers
-    if not 2 <= table.width <= _WIDEST:
+    if not 2 <= table.width <= _WIDEST or runs_across(headings):
         return None
     if any(headings):
-        axes = [k for k, heading in enumerate(headings) if names.is_spectral(heading)]
+        axes = [k for k, heading in enumerate(headings) if said.is_spectral(heading)]
+        axes.sort(key=lambda k: -said.axis_claim(headings[k]))
         places = {heading: k for k, heading in enumerate(headings) if names.direction(heading)}
     else:
         axes, places = [table.width - 2], dict(zip("xyz", range(table.width - 2), strict=False))
@@ -42,7 +45,10 @@ def _keys(table: Table, places: dict[str, int]) -> np.ndarray:
     """Which spectrum each row belongs to, counted in their order in the file."""
     columns: list[Any] = [table.numbers[:, k] for k in places.values()]
     keys = np.zeros(len(table.numbers), np.int64)
-    for column in columns or table.labels.values():
+    labels = [
+        cells for name, cells in table.labels.items() if all(cells) and not said.is_remark(name)
+    ]
+    for column in columns or labels:
         keys = _in_order(keys * len(keys) + _in_order(np.asarray(column)))
     return keys
 
@@ -59,7 +65,8 @@ def cube_of(table: Table, axis: int, places: dict[str, int], variable: str | Non
     if not (places or table.labels):  # a number for each spectrum, such as a time
         places = {headings[k] or "x": k for k in range(axis) if not is_counter(numbers[:, k])}
     others = [k for k in range(table.width) if k != axis and k not in places.values()]
-    others = [k for k in others if headings[k]] or others
+    others = [k for k in others if headings[k] and not said.is_spectral(headings[k])] or others
+    others = [k for k in others if not np.isnan(numbers[:, k]).all()]
     if len(chosen := [k for k in others if variable in (None, headings[k])]) != 1:
         choices = ", ".join(headings[k] for k in others) or "none"
         raise InputError(f"Choose the column of its values with variable= among: {choices}.")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +13,10 @@ from gpucube.errors import FormatError
 from gpucube.io.text import body, lines
 from gpucube.io.text.form import Form, Row
 from gpucube.io.text.lines import BLANK, NUMBER, TEXT, Line, is_comment
+from gpucube.metadata import headings as said
 from gpucube.metadata import names
-from gpucube.metadata.axis import is_counter, known_units
+from gpucube.metadata.axis import known_units
+from gpucube.metadata.series import runs_across, series_in
 
 _MOST_TITLES, _LEAST_ROWS = 2000, 5
 _SAMPLE = 9  # rows, from the end of the head
@@ -35,19 +37,32 @@ def read(path: Path) -> Sheet:
     with closing(lines.stretches(path)) as source:
         head = _head(source)
         if not (numeric := [line.text for line in head if lines.has_numbers(line.text)]):
-            raise FormatError(f"{path} holds no table of numbers: export the spectra as one.")
+            raise _no_table(path)
         delimiter = lines.delimiter_of(numeric[len(numeric) // 2 :][-_SAMPLE:])
         rows = [Row.of(line, delimiter) for line in head]
         form = Form(path, delimiter, rows)
         start, headings, units = _beginning(form, rows)
-        if headings:
-            _follow(form, headings)
-        form.check_decimal_mark(rows[start + 1 :] or rows[start:])  # the first may be a heading
-        form.check_thousands(rows[start:])
+        undecided = _follow(form, headings) if headings else []
+        form.learn_marks(rows[start:])
         numbers, texts, last = body.parse(form, head[start:], source)
     labels = dict(zip(np.flatnonzero(~form.is_numeric).tolist(), texts.T, strict=True))
+    found = {}
+    for k in undecided:
+        with suppress(ValueError):
+            found[k] = np.array([*map(form.number, labels[k])])
+            del labels[k]
+    if found:
+        places = np.searchsorted(form.columns, list(found))
+        numbers = np.insert(numbers, places, np.column_stack(list(found.values())), axis=1)
+    if numbers.size < 2:  # such as the one of "Band 1"
+        raise _no_table(path)
+    columns = sorted([*form.columns, *found])
     has_empty_rows = last - head[start].number >= len(numbers)
-    return Sheet(headings, units, form.columns, numbers, labels, form.empty, has_empty_rows)
+    return Sheet(headings, units, columns, numbers, labels, form.empty, has_empty_rows)
+
+
+def _no_table(path: Path) -> FormatError:
+    return FormatError(f"{path} holds no table of numbers: export the spectra as one.")
 
 
 def _head(source: Iterator[Line]) -> list[Line]:
@@ -65,7 +80,7 @@ def _beginning(form: Form, rows: list[Row]) -> tuple[int, list[str] | None, list
     full = full or [k for k, row in enumerate(rows) if form.fits(row) and row.n_numbers]
     if not full:
         form.values(next(row.line for row in rows[::-1] if row.n_numbers))
-        raise FormatError(f"{form.path} holds no table of numbers: export the spectra as one.")
+        raise _no_table(form.path)
     start = full[0]
     if len(full) > 1 and not (rows[start + 1].n_numbers or form.fits(rows[start + 1])):
         start = full[1] if not is_comment(rows[start + 1].line.text) else start  # it was a heading
@@ -123,13 +138,24 @@ def _aligned(form: Form, row: Row) -> list[str] | None:
     return [""] * lacking + cells if 0 <= lacking <= may_lack else None
 
 
-def _follow(form: Form, headings: list[str]) -> None:
-    """Beside bands that are named by their wavelengths, other columns may hold anything."""
-    is_band = np.isfinite(axis := names.axis_in(headings)[0])
-    if 2 * is_band.sum() <= len(is_band):
-        return
+def _follow(form: Form, headings: list[str]) -> list[int]:
+    """Say which columns may hold text, and return those of them that may yet be all numbers.
+
+    Beside a series of bands, other columns may hold anything. So may one that starts empty.
+    """
+    is_across = runs_across(headings)
+    is_band = series_in(headings) & is_across
+    has_axis = any(map(said.is_spectral, np.array(headings)[~is_band]))
     form.is_numeric |= is_band
-    if not (any(map(names.is_spectral, np.array(headings)[~is_band])) or is_counter(axis[is_band])):
-        for k in np.flatnonzero(~is_band):
-            is_label = names.label_rank(headings[k]) or k in form.empty
-            form.is_numeric[k] &= not (headings[k] and is_label)
+    undecided = []
+    for k in np.flatnonzero(~is_band & form.is_numeric).tolist():
+        if not (heading := headings[k]) or names.direction(heading) or said.is_spectral(heading):
+            continue
+        if said.is_remark(heading) or (is_across and not has_axis and names.label_rank(heading)):
+            form.is_numeric[k] = False
+        elif k in form.empty or (is_across and not has_axis):
+            undecided.append(k)
+    if len(undecided) < len(form.columns):
+        form.is_numeric[undecided] = False
+        return undecided
+    return []

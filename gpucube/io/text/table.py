@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpucube.io.text.evidence import is_axis
 from gpucube.io.text.sheet import Sheet
-from gpucube.metadata import names
+from gpucube.metadata import columns, names
+from gpucube.metadata.runs import is_axis
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Table:
         first, end = (used[0], used[-1] + 1) if len(used) else (0, len(is_padding))
         if not (np.isnan(numbers[:, :first]).all() and np.isnan(numbers[:, end:]).all()):
             first, end = 0, len(is_padding)
-        columns, labels = sheet.columns[first:end], dict[str, np.ndarray]()
+        kept, labels = sheet.columns[first:end], dict[str, np.ndarray]()
         for k, column in sheet.labels.items():
             labels.setdefault(headings[k] or str(k + 1), column)
-        corner = min([columns[0], *sheet.labels])
+        corner = min([kept[0], *sheet.labels])
         return cls(
             numbers[:, first:end],
-            [headings[k] for k in columns],
-            [(headings[k] and names.units_in(headings[k])) or below[k] or None for k in columns],
+            [headings[k] for k in kept],
+            [(headings[k] and names.units_in(headings[k])) or below[k] or None for k in kept],
             labels,
             headings[corner],
             corner in sheet.labels,
@@ -52,4 +52,8 @@ class Table:
         return next(iter(self.labels.values())) if self.starts_with_text else None
 
     def best_labels(self) -> np.ndarray | None:
-        return self.labels[max(self.labels, key=names.label_rank)] if self.labels else None
+        best = columns.best_label(self.labels)
+        return None if best is None else self.labels[best]
+
+    def column(self, place: int) -> np.ndarray:
+        return self.numbers[:, place]
