@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -144,19 +145,21 @@ def _from_columns(frame: Any) -> tuple[dict[str, Any], Kind]:
     is_numbered = is_numbered and not frame.index.min() >= _LEAST_WAVELENGTH
     numbers, texts = _parted(frame if is_numbered else _with_index(frame))
     headings, values = _headings(numbers), _values(numbers)
-    values = values if values.dtype.kind == "f" else values.astype(float)
+    values = values if values.dtype.kind in "fc" else values.astype(float)
     is_spectrum, about = np.ones(len(headings), bool), dict[str, Any]()
     place = columns.named_axis(headings, partial(_column, numbers))
     if place is None:
         is_indexed = not is_numbered and frame.index.dtype.kind in "iuf"
-        place = 0 if is_indexed else runs.axis_among(values.T)
+        place = 0 if is_indexed else runs.axis_among(values.real.T)
     if place is not None:
         _check_once(headings[place], values[:, place])
         units = names.units_in(headings[place])
         is_spectrum, about = columns.spectra_in(headings, values, place, units)
     about = columns.about_texts(texts, next(iter(texts), None) if place is None else None) | about
+    if not is_numbered:  # no level of the index is a spectrum
+        is_spectrum[: _numeric(_with_index(frame.iloc[:0, :0])).shape[1]] = False
     spectra = numbers if is_spectrum.all() else numbers.iloc[:, is_spectrum]
-    are_named = spectra.columns.infer_objects().dtype.kind not in "iu"
+    are_named = not all(isinstance(name, Integral) for name in spectra.columns)
     kind = _Table(None, np.array(_headings(spectra), object) if are_named else None)
     return {"array": _values(spectra), "band_axis": 0, **about}, kind
 
