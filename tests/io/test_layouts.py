@@ -146,6 +146,12 @@ def test_which_headings_are_bands(read, headings, count):
     np.testing.assert_allclose(read([headings.split(","), *beside(ROWS[:, :7])]), ROWS[:, :count])
 
 
+def test_small_whole_numbers_count_bands_unless_they_are_called_wavelengths(tmp_path):
+    for corner, axis in (("name", None), ("Wavelength (um)", [8, 10, 12])):
+        text = joined([[corner, 8, 10, 12], *beside(NAMES, ROWS[:3, :3])])
+        check(opened(tmp_path, text), ROWS[:3, :3], axis)
+
+
 def test_two_series_are_refused(read):
     with pytest.raises(gpucube.GpucubeError, match="two series"):
         read([[f"{kind}{x:g}" for kind in "RT" for x in AXIS], *beside(ROWS, ROWS)])

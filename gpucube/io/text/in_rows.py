@@ -23,8 +23,10 @@ def cube_of(table: Table) -> Cube:
         is_band, places = _by_values(table)
     if not is_band.any():
         raise InputError("It has coordinates and no spectra: check its headings.")
-    if about.keys() == {"wavelengths"} and said.axis_claim(table.corner) >= said.Axis.LIKELY:
-        about["wavelength_units"] = names.units_in(table.corner)
+    axis = names.axis_in(table.headings)[0][is_band]
+    is_unitless = "wavelength_units" not in about and np.isfinite(axis).all()
+    if is_unitless and not is_counter(axis) and said.axis_claim(table.corner) >= said.Axis.LIKELY:
+        about = {"wavelengths": axis, "wavelength_units": names.units_in(table.corner)}
     spectra, labels = numbers if is_band.all() else numbers[:, is_band], _labels(table)
     if labels is not None and _is_total(labels[-1], spectra):
         spectra, labels, numbers = spectra[:-1], labels[:-1], numbers[:-1]
