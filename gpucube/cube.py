@@ -12,13 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpucube import interop
-from gpucube.backends import is_dask, on_device, share_memory, to_host
+from gpucube.backends import beside, is_dask, on_device, share_memory, to_host
 from gpucube.errors import InputError
-from gpucube.intake import bands_last, checked, files_behind, mapped_files
+from gpucube.intake import bands_last, checked, files_behind
 from gpucube.interop.kinds import Kind
 from gpucube.layout import BlockOrder, PixelOrder, pieces, slowest_first
 from gpucube.lazy import LazyView, Shelf, Slabs, as_key, chunk_row_bytes, slab_bytes, unpacked
+from gpucube.mapping import mapped_files
 from gpucube.metadata import georeference as maps
+from gpucube.metadata import nodata as fills
+from gpucube.metadata import sky
 
 _PER_BAND = ("wavelengths", "fwhm", "band_names", "good_bands", "scale", "offset")
 _SPECTRAL = (*_PER_BAND[:4], "wavelength_units")
@@ -35,7 +38,8 @@ class Cube:
         or a table says of itself applies unless it is given here, and what it masks stays masked.
     wavelengths : (bands,) array, optional
     nodata : number, optional
-        The stored value that stands for "no value". NaN and infinity always do.
+        The stored value that stands for "no value". NaN and infinity always do. Since headers
+        round it, floating-point values next to it count too, unless it is a small whole number.
     valid : boolean array of the spatial shape, optional
         True for the pixels to use.
     good_bands : (bands,) boolean array, optional
@@ -128,8 +132,7 @@ class Cube:
             mask = checked("valid", valid, self.shape[:-1], bool)
             self.valid = mask if self.valid is None else mask & self.valid
         if nodata is not None:
-            with np.errstate(over="ignore"):  # round it as the stored values were rounded
-                self.nodata = float(self.dtype.type(nodata) if self.dtype.kind == "f" else nodata)
+            self.nodata = fills.as_stored(nodata, self.dtype)
         if labels is not None:
             self.labels = checked("labels", labels, self.shape[:-1], str)
         if coordinates:
@@ -167,6 +170,11 @@ class Cube:
         """The dtype in which the values are stored."""
         return self._data.dtype
 
+    @property
+    def sky(self) -> dict[str, Any] | None:
+        """The FITS cards that place the image on the sky, as `astropy.wcs.WCS` takes them."""
+        return sky.cards_of(self.georeference)
+
     @cached_property
     def tile_dtype(self) -> np.dtype:
         """The nearest dtype to the stored one that the backends read."""
@@ -200,6 +208,8 @@ class Cube:
         if not is_dask(data := self._data):
             return None
         data = data if self._chosen_bands is None else data[..., self._chosen_bands]
+        if fills.span(self.nodata, self.dtype):
+            data = data.map_blocks(with_one_fill, self.nodata, meta=data._meta)
         if len(data.chunks[-1]) > 1:
             data = data.rechunk((*["auto"] * (self.ndim - 1), -1))
         return data.rechunk(tuple(tuple(filter(None, sizes)) for sizes in data.chunks))
@@ -208,7 +218,8 @@ class Cube:
     def copies_on_read(self) -> bool:
         """Whether `read` makes new arrays, not views."""
         plain = not (isinstance(self._data, LazyView) or np.ma.isMaskedArray(self._data))
-        return not plain or self._chosen_bands is not None
+        is_rounded = fills.span(self.nodata, self.dtype) is not None
+        return not plain or is_rounded or self._chosen_bands is not None
 
     @property
     def is_lazy(self) -> bool:
@@ -324,7 +335,7 @@ class Cube:
         values = stored.astype(dtype)
         missing = ~np.isfinite(values)
         if self.nodata is not None:
-            missing |= stored == self.nodata
+            missing |= fills.is_fill(stored, self.nodata)
         values[missing] = np.nan
         if np.count_nonzero(self.scale != 1) or np.count_nonzero(self.offset):
             values *= self.scale
@@ -391,7 +402,22 @@ class Cube:
             part = part[..., self._chosen_bands]
         if np.ma.isMaskedArray(part):
             part = np.ma.filled(part.astype(self.tile_dtype), np.nan)
-        return part
+        return with_one_fill(part, self.nodata)
+
+
+def with_one_fill(values: Any, nodata: float | None) -> Any:
+    """The backends know one no-data value, so all that stand for it become that one."""
+    if nodata is None or not fills.span(nodata, values.dtype):
+        return values
+    if np.ma.isMaskedArray(values):
+        values = values.filled(np.nan)
+    with beside(values) as xp:
+        others = fills.is_fill(values, nodata) & (values != nodata)
+        return (
+            xp.where(others, values.dtype.type(nodata), values)
+            if xp.count_nonzero(others)
+            else values
+        )
 
 
 def identities(paths: Sequence[Path]) -> set[tuple[int, int]]:

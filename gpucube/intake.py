@@ -8,6 +8,7 @@ import numpy as np
 from gpucube.backends import is_dask, on_device, to_host
 from gpucube.errors import InputError
 from gpucube.lazy import LazyView, is_chunked
+from gpucube.mapping import mapped_files
 
 _MOST_BANDS = 1 << 24
 
@@ -41,14 +42,6 @@ def bands_last(array: Any, band_axis: int) -> Any:
     if is_dask(array) and axes == sorted(axes):
         return array  # so that a persisted one is still known as such
     return array.transpose(*axes)
-
-
-def mapped_files(array: Any) -> tuple[Path, ...]:
-    while isinstance(array, np.ndarray):
-        if isinstance(array, np.memmap) and array.filename:
-            return (Path(array.filename),)
-        array = array.base
-    return ()
 
 
 def files_behind(array: Any) -> tuple[Path, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpucube.layout import pieces
+from gpucube.mapping import scratch
 
 SLAB_BYTES = 32 << 20  # enough for a library to decompress on several threads
 SLABS_AT_ONCE = 4  # two that are held, one that is being read, and the library's copy of that
@@ -179,7 +180,7 @@ def unpacked(view: LazyView, most_bytes: int) -> np.ndarray:
         n_bytes = math.prod(view.shape) * view.dtype.itemsize
         if hasattr(os, "posix_fallocate"):  # a map that meets a full disk kills the process
             os.posix_fallocate(file.fileno(), 0, n_bytes)
-        copy = np.asarray(np.memmap(file, view.dtype, "w+", shape=stored.shape))
+        copy = scratch(file, view.dtype, stored.shape)
     for box in product(*edges[::-1]):
         copy[box] = np.asarray(stored[box])
     return copy.transpose(np.argsort(order))

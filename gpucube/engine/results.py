@@ -102,8 +102,10 @@ def new_image(pixels: Spectra, row: tuple[int, ...], dtype: Any) -> Any:
 
 def _returned(source: Cube, result: Result, target: Any) -> Any:
     if is_path(result.out):
-        written = io.open(output.files_of(Path(result.out))[0])
-        place: Any = {"coordinates": source.coordinates, "bottom_up": source.bottom_up}
+        path = output.files_of(Path(result.out))[0]
+        written = io.open(path, band_axis=-1 if path.suffix.lower() == ".npy" else None)
+        place = {name: getattr(source, name) for name in ("coordinates", "bottom_up")}
+        place["georeference"] = None if written.georeference else source.georeference
         nodata = MISSING if written.nodata is None and written.dtype.kind == "i" else None
         return Cube(written, nodata=nodata, band_names=result.bands["band names"], **place)
     return source.kind.wrap(target, result.bands) if result.out is None else result.out

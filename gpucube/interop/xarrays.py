@@ -11,10 +11,9 @@ from gpucube.backends.host.centres import MISSING
 from gpucube.errors import InputError
 from gpucube.interop.kinds import Kind
 from gpucube.metadata.conventions import meaning
-from gpucube.metadata.packing import RANGES
+from gpucube.metadata.nodata import is_fill
+from gpucube.metadata.packing import RANGES, SCALING
 from gpucube.metadata.variables import Variable
-
-_SCALING = ("scale_factor", "add_offset", "scales", "offsets")
 
 
 def unpacked(array: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
@@ -27,7 +26,7 @@ def unpacked(array: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
     mapping = {"grid_mapping": grid_mapping} if grid_mapping in array.coords else {}
     attrs = {key: value for key, value in array.attrs.items() if isinstance(key, str)} | mapping
     # Attributes outlive unpacking, be it xarray's or the user's own arithmetic.
-    for key in RANGES + (_SCALING if array.dtype.kind == "f" else ()):
+    for key in RANGES + (SCALING if array.dtype.kind == "f" else ()):
         attrs.pop(key, None)
     main = Variable(str(array.name or ""), _values(array), tuple(map(str, array.dims)), attrs)
     others = [
@@ -47,8 +46,9 @@ def unpacked(array: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
 def masked(array: Any) -> np.ma.MaskedArray:
     """The values without their fill, and without the axis that rasters of one band come with."""
     values = np.asarray(array.squeeze("band") if array.sizes.get("band") == 1 else array)
-    fills = [array.attrs[key] for key in ("_FillValue", "missing_value") if key in array.attrs]
-    return np.ma.masked_array(values, np.isin(values, fills) if fills else False)
+    stated = (np.ravel(array.attrs.get(key, [])) for key in ("_FillValue", "missing_value"))
+    fills: Any = np.concatenate([*stated]) if values.dtype.kind in "biuf" else []
+    return np.ma.masked_array(values, np.any([is_fill(values, fill) for fill in fills], axis=0))
 
 
 def _values(array: Any) -> Any:

@@ -1,6 +1,5 @@
 """Reading cubes from files. Each format has its own module."""
 
-import errno
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpucube.cube import Cube
-from gpucube.io import chunked, formats, grid
+from gpucube.io import chunked, container, formats, grid
 
 
 def open(
@@ -20,10 +19,10 @@ def open(
     nodata: float | None = None,
     chunks: Any = None,
 ) -> Cube:
-    """Open a cube's file. Where its format allows, no pixel is read.
+    """Open a cube's file. Where its format allows, the pixels stay on the disk.
 
-    The extension gives the format: ENVI, GeoTIFF, HDF5, NetCDF, Zarr, FITS, MATLAB, NumPy,
-    Renishaw `.wdf`, Galactic `.spc` or a text table.
+    The extension, or else the content, gives the format: ENVI, GeoTIFF, HDF5, NetCDF, Zarr, FITS,
+    MATLAB, NumPy, Renishaw `.wdf`, Galactic `.spc` or a text table.
 
     Parameters
     ----------
@@ -32,7 +31,7 @@ def open(
     variable : str, optional
         Which array is the cube, if the file has several.
     band_axis : int, optional
-        Where the bands are in the stored array, if the file does not say and they are not last.
+        Where the bands are in the stored array, if the file does not show it.
     shape : (rows, columns), optional
         Make an image of a table of spectra, line after line, whatever positions it gives.
     nodata : number, optional
@@ -43,13 +42,8 @@ def open(
     """
     path = Path(path).expanduser()
     path.stat()  # raises for a missing file
-    try:
-        cube = formats.reader_of(path)(path, variable, band_axis)
-    except OSError as error:
-        if error.errno != errno.EMFILE:
-            raise
-        advice = "Too many open files, one for each cube: raise ulimit -n, or pass fewer at a time"
-        raise OSError(error.errno, advice, str(path)) from None
+    cube = formats.reader_of(path)(path, variable, band_axis)
+    band_axis = vars(cube).pop(container.BAND_AXIS, band_axis)
     cube = grid.in_shape(cube, shape)
     if chunks is not None:
         reopen = partial(open, variable=variable, band_axis=band_axis, shape=shape)

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from gpucube.cube import Cube
 from gpucube.errors import FormatError
+from gpucube.io import unnamed
 from gpucube.io.guards import check_claim
 from gpucube.metadata.conventions import BAND_DIMENSION, meaning
 from gpucube.metadata.variables import Variable
 
+BAND_AXIS = "_stored_band_axis"  # left on the cube, so that Dask's workers need not look for it
 _MOST_LISTED = 12
 
 
@@ -17,14 +19,20 @@ def choose(
     shapes: Mapping[str, tuple[int, ...]],
     variable: str | None,
     likely: Sequence[str] = (),
+    preferred: Sequence[Sequence[str]] = (),
 ) -> str:
-    """The one image or `likely` array; or else the one table. The end of a path will do."""
+    """The one image or `likely` array; or else the one table. The end of a path will do.
+
+    Among several, each list of `preferred` names narrows the choice.
+    """
     long_axes = {name: sum(size > 1 for size in shape) for name, shape in shapes.items()}
     tables = [name for name, shape in shapes.items() if long_axes[name] > 1 or len(shape) > 2]
     if variable is None:
         candidates = [name for name in tables if len(shapes[name]) > 2 or name in likely]
         candidates = [name for name in candidates if long_axes[name] > 2] or candidates or tables
         candidates = candidates or [name for name in shapes if len(shapes[name]) == 2]
+        for names in preferred:
+            candidates = [name for name in candidates if name in names] or candidates
     else:
         wanted = str(variable).strip("/")
         candidates = [name for name in shapes if name == wanted]
@@ -47,17 +55,27 @@ def choose(
 
 
 def chosen(
-    path: Path, variables: Sequence[Variable], variable: str | None, likely: Sequence[str] = ()
+    path: Path,
+    variables: Sequence[Variable],
+    variable: str | None,
+    likely: Sequence[str] = (),
+    preferred: Sequence[Sequence[str]] = (),
 ) -> Variable:
     numeric = {v.name: v for v in variables if v.is_numeric}
-    main = numeric[choose(path, {name: v.shape for name, v in numeric.items()}, variable, likely)]
+    shapes = {name: v.shape for name, v in numeric.items()}
+    extras = {name for v in variables for name in (v.text("ancillary_variables") or "").split()}
+    own = [name for name, v in numeric.items() if v.last not in extras]  # CF's errors and flags
+    main = numeric[choose(path, shapes, variable, likely, [*preferred, own])]
     check_claim(path, main.shape, main.values.dtype.itemsize)
     return main
 
 
 def cube_of(path: Path, main: Variable, others: Sequence[Variable], band_axis: int | None) -> Cube:
-    cube = Cube(**meaning(main, others, band_axis), paths=[path.absolute()])
-    return cube if BAND_DIMENSION in main.attrs else squeezed(cube)  # a result keeps its shape
+    arguments = meaning(main, others, band_axis, unnamed.band_axis)
+    cube = Cube(**arguments, paths=[path.absolute()])
+    cube = cube if BAND_DIMENSION in main.attrs else squeezed(cube)  # a result keeps its shape
+    vars(cube)[BAND_AXIS] = arguments["band_axis"]
+    return cube
 
 
 def squeezed(cube: Cube, ndim: int = 3) -> Cube:

@@ -1,17 +1,22 @@
 """ENVI images and spectral libraries: a text header beside a raw array."""
 
+import glob
 import math
+import os
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 
 from gpucube.cube import Cube
 from gpucube.errors import FormatError
+from gpucube.io import envi_meaning, kept
 from gpucube.io.envi_header import Header, format_header
-from gpucube.io.guards import refuse_options
-from gpucube.metadata import georeference
+from gpucube.io.guards import reading, refuse_options
+from gpucube.mapping import mapped
+from gpucube.metadata import band_names, georeference
 
 DATA_SUFFIXES = (
     "",
@@ -30,7 +35,9 @@ DATA_SUFFIXES = (
 _DTYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 _AXES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}  # of (lines, samples, bands)
 SPATIAL_SHAPE = "gpucube spatial shape"  # for tables and volumes, which ENVI has no words for
-BOTTOM_UP = "gpucube bottom up"  # 1 where pictures have the first row at the bottom
+BOTTOM_UP = kept.BOTTOM_UP
+_NO_DATA_FILES = {".hdr", ".sta", ".enp", ".ovr", ".xml", ".tif", ".tiff", ".npy", ".png", ".jpg"}
+_NO_DATA_FILES |= {".bak", ".old", ".orig"}
 
 
 def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
@@ -38,34 +45,41 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
     refuse_options(path, why, variable=variable, band_axis=band_axis)
     header = Header(path if path.suffix.lower() == ".hdr" else headers_of(path)[0])
     array = _map(header, None if header.path == path else path)
-    if "spectral library" in (header.text("file type") or "").lower() and array.shape[2] == 1:
-        array, names, labels = array[..., 0], None, header.words("spectra names")
-    else:
-        names, labels = header.words("band names"), None
+    kind, labels = (header.text("file type") or "").lower(), None
+    if is_library := "spectral library" in kind and array.shape[2] == 1:
+        array, labels = array[..., 0], header.words("spectra names")
     if (spatial := header.numbers(SPATIAL_SHAPE)) is not None:
         is_whole = ((spatial >= 1) & (spatial <= array.size)).all() and not (spatial % 1).any()
         if not is_whole or spatial.prod() != array[..., 0].size:
             raise header.error(SPATIAL_SHAPE, "does not match the lines and samples")
         array = array.reshape(*spatial.astype(int), array.shape[-1])
-    n_bands = array.shape[-1]
-    fwhm = header.numbers("fwhm")
-    flags = header.numbers("bbl", n_bands)
-    return Cube(
-        array,
-        header.numbers("wavelength", n_bands),
-        header.number("data ignore value"),
-        good_bands=None if flags is None else flags != 0,
-        wavelength_units=header.text("wavelength units"),
-        fwhm=np.repeat(fwhm, n_bands)
-        if fwhm is not None and len(fwhm) == 1
-        else header.numbers("fwhm", n_bands),
-        band_names=names if names and len(names) == n_bands else None,
-        georeference={key: text for key in georeference.KEYS if (text := header.text(key))},
+    with reading(path, "ENVI file"):
+        cube = Cube(array, paths=[header.path.absolute()])
+    bands = envi_meaning.bands(header, cube.n_bands)
+    if is_library:
+        del bands["band_names"]
+    elif bands["wavelengths"] is None:
+        bands |= {k: v for k, v in band_names.axis_of(bands["band_names"]).items() if v is not None}
+    cube = Cube(
+        cube,
         labels=labels if labels and (len(labels),) == array.shape[:-1] else None,
-        bottom_up=header.text(BOTTOM_UP) == "1",
-        paths=[header.path.absolute()],
-        **_scaling(header, n_bands),
+        **bands,
+        **envi_meaning.values(header, cube.n_bands),
+        **envi_meaning.place(header, cube.shape[:-1]),
     )
+    return kept.restored(cube, header.text)
+
+
+def is_for_tiff(header: Header) -> bool:
+    """ENVI keeps what a TIFF has no tags for in a header beside it."""
+    return "tif" in (header.text("file type") or "").lower()
+
+
+def is_described(data: Path) -> bool:
+    """Whether a header beside it gives its size."""
+    with suppress(FormatError, IndexError):
+        return _map(Header(headers_of(data)[0]), data) is not None
+    return False
 
 
 def entry(header: Path, key: str) -> str | None:
@@ -100,8 +114,10 @@ def header_text(like: Cube, bands: Mapping[str, Any], dtype: np.dtype) -> str:
         "byte order": int(dtype.str[0] == ">"),
         **bands,
     }
-    if math.prod(spatial[:-2]) == 1:  # a volume's slices stand below each other
-        entries |= {key: text.split(",") for key, text in (like.georeference or {}).items()}
+    # A volume's slices stand below each other, which is no image of the map.
+    own = georeference.ENVI_KEYS if math.prod(spatial[:-2]) == 1 else ()
+    place = {key: text for key, text in (like.georeference or {}).items() if key in own}
+    entries |= {key: text.split(",") for key, text in (place | kept.entries_of(like, own)).items()}
     if len(spatial) != 2:
         entries[SPATIAL_SHAPE] = spatial
     return format_header(entries)
@@ -131,42 +147,38 @@ def _map(header: Header, data: Path | None) -> np.ndarray:
             raise FormatError(f"{header.path} uses '{key}': export the cube as plain ENVI data.")
     dtype, offset = np.dtype("<>"[order] + _DTYPES[code]), header.integer("header offset", 0)
     size = offset + math.prod(shape) * dtype.itemsize
-    data = data or _data_of(header.path, size)
-    actual = data.stat().st_size
     # Some cameras add a short trailer. A whole line more means that the header is wrong.
-    if not size <= actual < size + max(shape[1] * shape[2] * dtype.itemsize, 1):
+    sizes = range(size, size + shape[1] * shape[2] * dtype.itemsize)
+    data = data or _data_of(header, sizes)
+    if (actual := data.stat().st_size) not in sizes:
         raise FormatError(
             f"{data} has {actual} bytes, but its header describes {size}: "
             "the file is incomplete, or the header's sizes or data type are wrong."
         )
     axes = _AXES[interleave]
-    stored = np.memmap(data, dtype, "r", offset, tuple(shape[axis] for axis in axes))
+    stored = mapped(data, dtype, tuple(shape[axis] for axis in axes), offset)
     return stored.transpose(np.argsort(axes))
 
 
-def _data_of(header: Path, size: int) -> Path:
-    found = data_files(header)
-    found = [path for path in found if path.stat().st_size == size] or found
+def _data_of(header: Header, sizes: range) -> Path:
+    """The file that it names; or one of its name with a usual extension; or one of its size."""
+    path = header.path
+    named = path.parent / PureWindowsPath(header.text("data file") or "").name
+    if header.text("data file") and os.path.isfile(named):
+        return named
+    found = data_files(path)
+    if not any(file.stat().st_size in sizes for file in found):
+        others = sorted(path.parent.glob(f"{glob.escape(path.stem)}.*"))
+        others = [file for file in others if file.stem == path.stem and file.is_file()]
+        others = [file for file in others if file.suffix.lower() not in _NO_DATA_FILES]
+        found = [file for file in others if file.stat().st_size in sizes] or found
+    found = [file for file in found if file.stat().st_size == sizes.start] or found
     if not found:
         raise FormatError(
-            f"{header} has no data file beside it, such as {header.with_suffix('.img').name}: "
-            "if it has another extension, open that file instead of the header."
+            f"{path} has no data file of {sizes.start} bytes beside it, such as "
+            f"{path.with_suffix('.img').name}: copy it there, or give both the same name."
         )
     if len(found) > 1:
-        names = " and ".join(path.name for path in found)
-        raise FormatError(f"{header} could describe {names}: open the data file that you mean.")
+        names = " and ".join(file.name for file in found)
+        raise FormatError(f"{path} could describe {names}: open the data file that you mean.")
     return found[0]
-
-
-def _scaling(header: Header, n_bands: int) -> dict[str, Any]:
-    factor = header.number("reflectance scale factor")
-    if factor is not None and not 0 < factor < math.inf:
-        raise header.error("reflectance scale factor", "must be a positive number")
-    if factor not in (None, 1):  # files that give both say the same thing twice
-        return {"scale": 1 / float(factor or 1)}
-    keys = {"scale": "data gain values", "offset": "data offset values"}
-    scaling = {name: header.numbers(key, n_bands) for name, key in keys.items()}
-    for name, values in scaling.items():
-        if values is not None and not np.isfinite(values).all():
-            raise header.error(keys[name], "must be finite")
-    return scaling

@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 
 from gpucube.errors import FormatError
+from gpucube.io.decoding import decoded
 
 _LARGEST = 16 << 20  # bytes; the header of 100,000 bands is a fifth of this
+_LONG_LINE = re.compile(
+    r"(?m)(?:^|(?<=, ))(.{4000}[^,]*), (?!;)"
+)  # GDAL stops at a line of 10,000 characters
 _FREE_TEXT = ("description", "band names", "spectra names", "class names")  # ";" is no comment
 
 
 class Header:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        """`text` stands in for the file's own, where another format holds the entries."""
         self.path = path
-        if path.stat().st_size > _LARGEST:
-            raise FormatError(f"{path} is too large for an ENVI header: name the .hdr file.")
-        text = _tidied(path.read_text("utf-8-sig", errors="replace"))
-        if (entries := _entries(text)) is None:
+        if (entries := _entries(_tidied(text or _text_in(path)))) is None:
             raise FormatError(
                 f"{path} is no ENVI header: "
-                "it must be UTF-8 text that starts with ENVI and closes every brace."
+                "it must be text that starts with ENVI and closes every brace."
             )
         unset = ("", [""], "None")
         self._entries = {" ".join(k.split()): v for k, v in entries.items() if v not in unset}
@@ -67,6 +69,14 @@ class Header:
         return FormatError(f"'{key}' in {self.path} {problem}: correct the header.")
 
 
+def _text_in(path: Path) -> str:
+    if path.stat().st_size > _LARGEST:
+        raise FormatError(f"{path} is too large for an ENVI header: name the .hdr file.")
+    text = decoded(raw := path.read_bytes())
+    # In any other code page the entries are still ASCII, and only their remarks are lost.
+    return re.sub(r"\r\n?", "\n", text if "ENVI" in text else raw.decode(errors="replace"))
+
+
 def _entries(text: str) -> dict[str, str | list[str]] | None:
     """Braces hold a list, and may span lines. None if the text is no header."""
     first, *rest = text.split("\n")
@@ -107,7 +117,8 @@ def format_header(entries: Mapping[str, Any]) -> str:
     lines = ["ENVI"]
     for key, value in entries.items():
         if isinstance(value, Sequence) and not isinstance(value, str):
-            value = "{" + ", ".join(_plain(item).replace(",", ";") for item in value) + "}"
+            items = ", ".join(_plain(item).replace(",", ";") for item in value)
+            value = "{" + _LONG_LINE.sub("\\1,\n", items) + "}"
         else:
             value = _plain(value)
         lines.append(f"{key} = {value}")

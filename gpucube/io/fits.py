@@ -1,26 +1,32 @@
-"""FITS images, through Astropy. The spectral axis comes from the world coordinates."""
+"""FITS images, through Astropy."""
 
 import math
+import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from gpucube.cube import Cube
 from gpucube.errors import FormatError
-from gpucube.io import container
+from gpucube.io import container, fits_world
+from gpucube.io.fits_world import SPECTRAL
 from gpucube.io.guards import check_claim, library, quiet, reading, too_short
+from gpucube.io.text.lines import OPENERS
 from gpucube.lazy import Converted
+from gpucube.mapping import mapped
 from gpucube.metadata import names
 
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
-_SPECTRAL = ("FREQ", "ENER", "WAVN", "VRAD", "WAVE", "VOPT", "ZOPT", "AWAV", "VELO", "FELO", "BETA")
 _SKY = ("RA", "DEC", "GLON", "GLAT", "ELON", "ELAT")
-_NOT_LINEAR = re.compile(r"FELO|....-(LOG|TAB|GR[IA]|[FWAV]2[FWAV])")
 _MOST_AXES = 8
+_BLOCK, _CARD = 2880, 80
+_COUNT = re.compile(rb"(BITPIX|Z?NAXIS\d*|TFIELDS|[PG]COUNT) *= *([-+]?\d+)", re.IGNORECASE)
+_MOST_COUNTED = 999  # axes and columns, by the standard
 
 
 @contextmanager
@@ -36,6 +42,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
+    with reading(path, "FITS file"):
+        size = _checked_size(path)
     with _opened(path) as units:
         images = {k: unit for k, unit in enumerate(units) if unit.is_image and unit.shape}
         own = [unit.name for unit in images.values()]
@@ -52,13 +60,47 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
         types = [str(header.get(f"CTYPE{k}", "")).strip() for k in range(len(shape), 0, -1)]
         axis = _band_axis(path, types, shape) if band_axis is None else band_axis
         cube = Cube(
-            **_packing(_values(path, units, number), header),
+            **_packing(_values(path, units, number, size), header),
             band_axis=axis,
             bottom_up=True,
             paths=[path.absolute()],
         )
-        cube = Cube(cube, **_spectral_axis(units, header, len(shape) - axis % len(shape)))
-    return container.squeezed(cube)
+        cards, axes = fits_world.cards_of(header), list(range(len(shape), 0, -1))
+        cube = Cube(cube, **fits_world.spectral_axis(cards, axes.pop(axis), cube.n_bands, units))
+        while len(axes) > 2 and 1 in cube.shape[:-1]:
+            del axes[cube.shape.index(1)]
+            cube = container.squeezed(cube, cube.ndim - 1)
+        return Cube(cube, **fits_world.place(cards, axes, cube.shape[:-1]))
+
+
+def _checked_size(path: Path) -> int:
+    """Of the unpacked file. Astropy would loop over any count that a header claims."""
+    with OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        if not file.peek(6).startswith(b"SIMPLE"):  # Astropy unpacks it, or says what it is
+            return sys.maxsize
+        while counts := _counts(file):
+            for key, count in counts.items():
+                is_limited = key in ("NAXIS", "ZNAXIS", "TFIELDS")
+                if (count < 0 and key != "BITPIX") or (is_limited and count > _MOST_COUNTED):
+                    raise ValueError(f"its header has {key} = {count}")
+            sizes = [counts.get(f"NAXIS{k}", 0) for k in range(1, counts.get("NAXIS", 0) + 1)]
+            n_values = (math.prod(sizes) if sizes else 0) + counts.get("PCOUNT", 0)
+            n_bytes = n_values * counts.get("GCOUNT", 1) * abs(counts.get("BITPIX", 8)) // 8
+            file.seek(min(n_bytes + -n_bytes % _BLOCK, 1 << 43), os.SEEK_CUR)
+        return file.seek(0, os.SEEK_END)
+
+
+def _counts(file: IO[bytes]) -> dict[str, int]:
+    """Those of the header that follows, if one does."""
+    counts, block = dict[str, int](), file.read(_BLOCK)
+    while block.startswith((b"SIMPLE", b"XTENSION")) or (counts and block):
+        for at in range(0, len(block), _CARD):
+            if block[at : at + 8] == b"END     ":
+                return counts
+            if found := _COUNT.match(block, at, at + _CARD):
+                counts.setdefault(found[1].decode().upper(), int(found[2]))
+        block = file.read(_BLOCK)
+    return counts
 
 
 def _packing(values: Any, header: Any) -> dict[str, Any]:
@@ -71,18 +113,18 @@ def _packing(values: Any, header: Any) -> dict[str, Any]:
     return {"array": values, "nodata": blank, "scale": scale, "offset": offset}
 
 
-def _values(path: Path, units: Any, number: int) -> Any:
+def _values(path: Path, units: Any, number: int, stored: int) -> Any:
     unit = units[number]
     dtype = np.dtype(_DTYPES[unit.header["BITPIX"]])
     check_claim(path, unit.shape, dtype.itemsize)
     if hasattr(unit, "tile_shape"):
         return _Tiles(path, number, unit)
     place = unit.fileinfo()
+    if (size := place["datLoc"] + math.prod(unit.shape) * dtype.itemsize) > stored:
+        raise too_short(path, size, stored)
     if place["file"].compression:
         return unit.data
-    if (size := place["datLoc"] + math.prod(unit.shape) * dtype.itemsize) > path.stat().st_size:
-        raise too_short(path, size, path.stat().st_size)
-    return np.memmap(path, dtype, "r", place["datLoc"], unit.shape)
+    return mapped(path, dtype, unit.shape, place["datLoc"])
 
 
 class _Tiles:
@@ -97,7 +139,7 @@ class _Tiles:
 
 def _band_axis(path: Path, types: list[str], shape: tuple[int, ...]) -> int:
     kinds = [text.upper().partition("-")[0] for text in types]
-    found = [k for k, kind in enumerate(kinds) if kind in _SPECTRAL or names.is_spectral(kind)]
+    found = [k for k, kind in enumerate(kinds) if kind in SPECTRAL or names.is_spectral(kind)]
     if not found and sum(kind in _SKY for kind in kinds) == 2:
         found = [
             k for k, kind in enumerate(kinds) if kind not in (*_SKY, "STOKES") and shape[k] > 1
@@ -108,36 +150,3 @@ def _band_axis(path: Path, types: list[str], shape: tuple[int, ...]) -> int:
             "band_axis=, which counts from 0 for the last NAXIS."
         )
     return found[0]
-
-
-def _spectral_axis(units: Any, header: Any, number: int) -> dict[str, Any]:
-    """From this axis' cards alone, since WCSLIB refuses a header for any fault in the sky's."""
-    if f"CRVAL{number}" not in header:
-        return {}
-    kind, stated = (str(header.get(f"{key}{number}", "")).strip() for key in ("CTYPE", "CUNIT"))
-    step = header.get(f"CDELT{number}", 1) * header.get(f"PC{number}_{number}", 1)
-    cards = {"CRVAL1": header[f"CRVAL{number}"], "CRPIX1": header.get(f"CRPIX{number}", 0)}
-    cards["CDELT1"] = header.get(f"CD{number}_{number}", step)
-    pixels = np.arange(header[f"NAXIS{number}"])
-    values = cards["CRVAL1"] + cards["CDELT1"] * (pixels + 1.0 - cards["CRPIX1"])
-    if _NOT_LINEAR.match(kind):
-        unit = _unit(stated)
-        cards |= {"CTYPE1": kind, "CUNIT1": unit.to_string("fits")}
-        cards |= {key: header[key] for key in ("RESTFRQ", "RESTFREQ", "RESTWAV") if key in header}
-        cards |= {
-            f"{k[:2]}1{k[3:]}": header[k]
-            for k in header
-            if k[:4] in (f"PV{number}_", f"PS{number}_")
-        }
-        world = library("astropy.wcs").WCS(type(header)(cards), units)
-        values = world.pixel_to_world_values(pixels)
-        values = world.wcs.cunit[0].to(unit, values) if stated else values  # from SI
-    elif header.get("DC-FLAG") == 1:  # as IRAF marks logarithms
-        values = 10**values
-    return {"wavelengths": values, "wavelength_units": stated}
-
-
-def _unit(text: str) -> Any:
-    parse = library("astropy.units").Unit
-    spellings = (parse(s, parse_strict="silent") for s in (text, text.lower(), text.capitalize()))
-    return next((unit for unit in spellings if unit.physical_type != "unknown"), parse(""))

@@ -1,5 +1,7 @@
 """Which module reads a file."""
 
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,6 +30,18 @@ _READERS: dict[str, Reader] = {
     }.items()
     for suffix in suffixes.split()
 }
+_SIGNATURES = {
+    b"\x93NUMPY": ".npy",
+    b"MATLAB ": ".mat",
+    b"\x89HDF": ".h5",
+    b"SIMPLE  =": ".fits",
+    b"WDF1": ".wdf",
+    **dict.fromkeys([b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"], ".tif"),
+    **dict.fromkeys([b"CDF\1", b"CDF\2"], ".nc"),
+}
+_START = 1 << 16  # bytes that show what a file is
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_NUMBERS = re.compile(rb'\d(?:[\s,;"]{1,99}[-+.]?\d[\d.eE+-]{0,30}){5}')  # six in a row
 
 
 def reader_of(path: Path) -> Reader:
@@ -41,16 +55,34 @@ def reader_of(path: Path) -> Reader:
         if (reader := _READERS.get(inner, text.read)) in (text.read, fits.read):
             return reader
         raise FormatError(f"{path} is compressed: unpack it first.")
+    if suffix == ".hdr" and geotiff.described_by(path):
+        return geotiff.read
     if suffix in _READERS:
         return _READERS[suffix]
-    if envi.headers_of(path):
+    if envi.is_described(path):
         return envi.read
+    if found := _by_content(path):
+        return found
+    if envi.headers_of(path):
+        return envi.read  # which says what does not fit
     if suffix == ".dat":
         return text.read
     raise FormatError(
-        f"{path} has no ENVI header beside it, and none of the extensions {', '.join(_READERS)}: "
-        "rename or convert it, or read it yourself and pass the array."
+        f"{path} is no table of numbers, has no ENVI header beside it, and is in none of the "
+        f"formats {', '.join(_READERS)}: convert it, or read it yourself and pass the array."
     )
+
+
+def _by_content(path: Path) -> Reader | None:
+    with path.open("rb") as file:
+        start = file.read(_START)
+    for signature, suffix in _SIGNATURES.items():
+        if start.startswith(signature):
+            return _READERS[suffix]
+    # In every encoding that is read, numbers are ASCII; UTF-16 only puts zeros between them.
+    start = start.replace(b"\0", b"") if start[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else start
+    is_text = not (_BINARY.search(start) or b"</" in start)
+    return text.read if is_text and _NUMBERS.search(start) else None
 
 
 def stem_of(path: Path) -> Path:

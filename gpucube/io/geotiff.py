@@ -4,7 +4,7 @@ import errno
 import math
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,15 @@ import numpy as np
 from gpucube.backends.threads import thread_count
 from gpucube.cube import Cube
 from gpucube.errors import FormatError, cause_of
-from gpucube.io import envi, grid
-from gpucube.io.envi_header import format_header
-from gpucube.io.guards import check_claim, library, quiet, reading, refuse_options
+from gpucube.io import envi, geotiff_meaning, grid, kept
+from gpucube.io.envi_header import Header, format_header
+from gpucube.io.guards import check_claim, library, quiet, reading, refuse_options, too_short
 from gpucube.layout import runs
-from gpucube.metadata import georeference, names
+from gpucube.metadata import control, georeference
 
 SIDECARS = (".aux.xml", ".ovr", ".msk")  # GDAL would take them to describe a new file of that name
 _STRIP_BYTES = 16 << 20
+_PER_BAND = ("wavelength", "fwhm", "bbl", "band names")
 
 
 @contextmanager
@@ -36,6 +37,7 @@ def _opened(path: Path, **options: Any) -> Iterator[Any]:
 def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
     why = "A GeoTIFF holds one image, and says where its bands are"
     refuse_options(path, why, variable=variable, band_axis=band_axis)
+    path = described_by(path) or path
     with _opened(path) as file:
         if len(file.subdatasets) > 1:
             raise FormatError(
@@ -43,74 +45,73 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
                 "it with tifffile, and pass gpucube.Cube(array, band_axis=...)."
             )
         check_claim(path, (*file.shape, file.count), np.dtype(file.dtypes[0]).itemsize)
-        bands, valid = _bands_and_mask(file)
-        transform = np.reshape(file.transform[:6], (2, 3))
-        is_placed = not file.transform.is_identity
-        cube = Cube(
-            _Bands(path, file, bands),
-            nodata=file.nodata,
-            valid=valid,
-            band_axis=0,
-            scale=[file.scales[k - 1] for k in bands],
-            offset=[file.offsets[k - 1] for k in bands],
-            georeference=georeference.entries_of(transform, file.crs.to_wkt() if file.crs else None)
-            if is_placed
-            else None,
-            bottom_up=file.tags().get(_tag(envi.BOTTOM_UP)) == "1",
-            paths=[path.absolute()],
-            **_about_bands(file, bands),
-        )
-        shape = file.tags().get(_tag(envi.SPATIAL_SHAPE))
-        if shape is None or cube.shape[1] != 1:
-            return cube
-        return grid.reshaped(cube[:, 0], [int(size) for size in shape.split()])
+        _check_end(path, file)
+        n_bands, valid = _bands_and_mask(file)
+        cube = Cube(_Bands(path, file), valid=valid, band_axis=0, paths=[path.absolute()])
+        cube = geotiff_meaning.described(cube, file, _headers(path, file), n_bands)
+        tags = file.tags()
+        if (shape := tags.get(_tag(envi.SPATIAL_SHAPE))) is not None and cube.shape[1] == 1:
+            cube = grid.reshaped(cube[:, 0], [int(size) for size in shape.split()])
+        return kept.restored(cube, lambda key: tags.get(_tag(key)))
 
 
-def _bands_and_mask(file: Any) -> tuple[list[int], np.ndarray | None]:
+def described_by(header: Path) -> Path | None:
+    """The TIFF to which an ENVI header belongs, if it is one of those."""
+    if header.suffix.lower() != ".hdr":
+        return None
+    stem = header.with_suffix("")
+    names = [Path(f"{stem}{end}") for end in ("", ".tif", ".tiff", ".TIF", ".TIFF")]
+    found = [name for name in names if name.suffix.lower() in (".tif", ".tiff") and name.is_file()]
+    return found[0] if found and (found[0] == stem or envi.is_for_tiff(Header(header))) else None
+
+
+def _headers(path: Path, file: Any) -> list[Header]:
+    """ENVI's entries among the file's tags, and in a header beside it."""
+    tags = {k.replace("_", " ").lower(): v for k, v in (file.tags() | file.tags(ns="ENVI")).items()}
+    lists = {key: text.strip("{} ").split(",") for key, text in tags.items()}
+    # GDAL copies these tags as they are when it takes only some of the bands.
+    entries = {key: lists[key] for key in _PER_BAND if len(lists.get(key, ())) == file.count}
+    is_packed = np.dtype(file.dtypes[0]).kind != "f"  # tags outlive a division
+    for key in ("wavelength units", "reflectance scale factor")[: 1 + is_packed]:
+        entries |= {key: lists[key]} if key in lists else {}
+    found = [Header(path, format_header(entries))]
+    for name in envi.headers_of(path):
+        with suppress(FormatError):  # ESRI's headers have the same extension
+            header = Header(name)
+            shape = [header.integer(key) for key in ("lines", "samples", "bands")]
+            is_own = envi.is_for_tiff(header) or name.stem == path.name or not envi.data_files(name)
+            found += [header] * (is_own and shape == [*file.shape, file.count])
+    return found
+
+
+def _check_end(path: Path, file: Any) -> None:
+    """The last block shows whether the file is whole, and holds as many as its header says."""
+    height, width = file.block_shapes[-1]
+    place = f"{(file.width - 1) // width}_{(file.height - 1) // height}"
+    keys = (f"BLOCK_{key}_{place}" for key in ("OFFSET", "SIZE"))
+    end = sum(int(file.get_tag_item(key, "TIFF", bidx=file.count) or 0) for key in keys)
+    if end > path.stat().st_size:
+        raise too_short(path, end, path.stat().st_size)
+
+
+def _bands_and_mask(file: Any) -> tuple[int, np.ndarray | None]:
     """GDAL calls any fourth band of bytes alpha, so one counts as a mask only if it is like one."""
-    bands, flags = list(file.indexes), {flag.name for flag in file.mask_flag_enums[0]}
+    flags = {flag.name for flag in file.mask_flag_enums[0]}
     if file.count > 1 and file.colorinterp[-1].name == "alpha":
         alpha = file.read(file.count)
         if np.mean((alpha == 0) | (alpha == alpha.max())) > 0.9:
-            return bands[:-1], alpha > 0
-    return bands, file.read_masks(1) > 0 if flags == {"per_dataset"} else None
-
-
-def _about_bands(file: Any, bands: list[int]) -> dict[str, Any]:
-    tags = [
-        {key.lower(): text for key, text in (file.tags(k) | file.tags(k, "IMAGERY")).items()}
-        for k in bands
-    ]
-
-    def numbers(key: str) -> np.ndarray | None:
-        return np.array([own[key] for own in tags], float) if all(key in t for t in tags) else None
-
-    texts = [file.descriptions[k - 1] or "" for k in bands]
-    axis, fwhm = numbers("wavelength"), numbers("fwhm")
-    units = tags[0].get("wavelength_units") or file.tags().get("wavelength_units")
-    if axis is None and (axis := numbers("central_wavelength_um")) is not None:
-        fwhm, units = numbers("fwhm_um"), "um"
-    if axis is None:  # from "450.5 nm", or "band 1 (450.5 Nanometers)"
-        axis, units = names.axis_in([text.rpartition("(")[2] for text in texts])
-        axis = names.wavelengths_or_none(axis) if np.isfinite(axis).all() else None
-    flags = numbers("bbl")
-    return {
-        "wavelengths": axis,
-        "wavelength_units": None if axis is None else units,
-        "fwhm": fwhm,
-        "good_bands": None if flags is None else flags != 0,
-        "band_names": texts if all(texts) else None,
-    }
+            return file.count - 1, alpha > 0
+    return file.count, file.read_masks(1) > 0 if flags == {"per_dataset"} else None
 
 
 class _Bands:
     """Each reading opens the file anew: threads then share nothing, and GDAL's cache empties."""
 
-    def __init__(self, path: Path, file: Any, bands: list[int]) -> None:
-        self._path, self._bands = path.absolute(), np.array(bands)
-        self.shape, self.dtype = (len(bands), *file.shape), np.dtype(file.dtypes[0])
-        self.chunks = (len(bands), *file.block_shapes[0])
-        self.asking_bytes = (1 << 19) + 8192 * len(bands)  # rasterio looks up each band anew
+    def __init__(self, path: Path, file: Any) -> None:
+        self._path, self._bands = path.absolute(), np.array(file.indexes)
+        self.shape, self.dtype = (file.count, *file.shape), np.dtype(file.dtypes[0])
+        self.chunks = (file.count, *file.block_shapes[0])
+        self.asking_bytes = (1 << 19) + 8192 * file.count  # rasterio looks up each band anew
 
     def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
         rows, columns = (p if isinstance(p, slice) else slice(p, p + 1, 1) for p in key[1:])
@@ -141,7 +142,8 @@ def wkt_of(entries: Mapping[str, str]) -> str | None:
         return entries.get(georeference.WKT)
     rasterio, folder = library("rasterio"), uuid.uuid4().hex
     sizes = {"samples": 1, "lines": 1, "bands": 1, "data type": 1}
-    header = format_header(sizes | {key: text.split(",") for key, text in entries.items()})
+    own = {key: entries[key].split(",") for key in georeference.MAP_KEYS if key in entries}
+    header = format_header(sizes | own)
     with (
         quiet(),
         rasterio.MemoryFile(header.encode(), dirname=folder, filename="map.hdr"),
@@ -157,22 +159,32 @@ def check_writable(like: Cube) -> None:
 
 def _place(like: Cube) -> dict[str, Any]:
     rasterio = library("rasterio")
-    if like.ndim != 3 or (transform := georeference.transform_of(like.georeference)) is None:
+    if like.ndim != 3 or not (entries := like.georeference):
         return {}
     try:
-        wkt = wkt_of(like.georeference or {})
+        wkt = wkt_of(entries)
         crs = wkt and rasterio.crs.CRS.from_wkt(wkt)
     except rasterio.errors.CRSError as error:
         raise FormatError(
             f"The cube's coordinate system cannot be read ({cause_of(error)}): correct it, or "
             "write ENVI, which copies it as it is."
         ) from None
-    return {"transform": rasterio.Affine(*transform.ravel()), "crs": crs}
+    place = {}
+    if (transform := georeference.transform_of(entries)) is not None:
+        place = {"transform": rasterio.Affine(*transform.ravel()), "crs": crs}
+    elif (points := control.points_of(entries)) is not None:  # a TIFF has one or the other
+        gcps = [rasterio.control.GroundControlPoint(*point) for point in points.tolist()]
+        place = {"gcps": gcps, "crs": crs or rasterio.crs.CRS()}
+    if (rpc := control.rpc_of(entries)) is not None:
+        values = [*rpc[:10].tolist(), *rpc[10:].reshape(4, -1).tolist()]
+        place["rpcs"] = rasterio.rpc.RPC(**dict(zip(geotiff_meaning.RPC, values, strict=True)))
+    return place
 
 
 def write(path: Path, image: np.ndarray, like: Cube, entries: Mapping[str, Any]) -> None:
     """A table or a volume is one column of pixels, with a tag that gives its shape."""
     rasterio, spatial, tags = library("rasterio"), image.shape[:-1], dict(entries)
+    tags |= kept.entries_of(like, georeference.ENVI_KEYS if len(spatial) == 2 else ())
     if len(spatial) != 2:
         tags[envi.SPATIAL_SHAPE] = " ".join(map(str, spatial))
         image = image.reshape(math.prod(spatial), 1, -1)

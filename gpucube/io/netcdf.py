@@ -8,6 +8,7 @@ from scipy.io import netcdf_file
 from gpucube.cube import Cube
 from gpucube.io import container, hdf5
 from gpucube.io.guards import quiet, reading
+from gpucube.mapping import mapped
 from gpucube.metadata.packing import netcdf_fill
 from gpucube.metadata.variables import Variable
 
@@ -16,7 +17,7 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
     with path.open("rb") as file:
         if file.read(3) != b"CDF":
             return hdf5.read(path, variable, band_axis)
-    # SciPy warns that the map outlives the file, which is what is wanted.
+    # SciPy warns that its map outlives the file, which it does only until this returns.
     with reading(path, "NetCDF file"), quiet(), netcdf_file(path, mmap=True) as file:
         found = [
             Variable(
@@ -27,4 +28,15 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
             )
             for name, item in file.variables.items()
         ]
-        return container.cube_of(path, container.chosen(path, found, variable), found, band_axis)
+        main = container.chosen(path, found, variable)
+        main = main._replace(values=_mapped_anew(path, main.values))
+        return container.cube_of(path, main, found, band_axis)
+
+
+def _mapped_anew(path: Path, view: np.ndarray) -> np.ndarray:
+    """SciPy's own map of the whole file would keep it open."""
+    whole = view
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    offset = view.ctypes.data - whole.ctypes.data
+    return mapped(path, view.dtype, view.shape, offset, strides=view.strides)

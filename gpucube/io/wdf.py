@@ -9,6 +9,7 @@ import numpy as np
 from gpucube.cube import Cube
 from gpucube.io import grid
 from gpucube.io.guards import library, reading, refuse_options, too_short
+from gpucube.mapping import mapped
 
 _BLOCK = struct.Struct("<4sIQ")  # name, number, size
 
@@ -44,7 +45,7 @@ def _reader() -> Any:
                 > size
             ):
                 raise ValueError("its header describes more than it holds")
-            self.table = np.memmap(name, "<f4", "r", start + _BLOCK.size, shape)
+            self.table = mapped(Path(name), "<f4", shape, start + _BLOCK.size)
             self.spectra = self.table.reshape(-1)
 
         def _parse_img(self) -> None:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpucube.cube import Cube
-from gpucube.io import container, geotiff
-from gpucube.io.envi import BOTTOM_UP
+from gpucube.io import container, geotiff, kept
 from gpucube.io.guards import library, quiet, reading
 from gpucube.layout import runs
 from gpucube.metadata import georeference
@@ -45,7 +44,7 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
         found.sort(key=lambda member: member.name)
         chosen = container.chosen(path, found, variable)
         cube = container.cube_of(path, chosen, found, band_axis)
-        return Cube(cube, bottom_up=chosen.attrs.get(BOTTOM_UP) == 1)
+        return kept.restored(cube, chosen.attrs.get)
 
 
 def _variable(path: Path, name: str, array: Any) -> Variable:
@@ -96,6 +95,9 @@ def write(path: Path, image: np.ndarray, like: Cube, entries: Mapping[str, Any])
     attrs = {key: v for key, v in entries.items() if key not in (*_VECTORS, "data ignore value")}
     attrs[BAND_DIMENSION] = "band"
     transform = georeference.transform_of(like.georeference) if len(spatial) == 2 else None
+    attrs |= kept.entries_of(
+        like, ["coordinates", *(() if transform is None else georeference.MAP_KEYS)]
+    )
     coordinates = (
         like.coordinates if transform is None else georeference.centres(transform, spatial)
     )

@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 
 from gpucube.lazy import Converted
+from gpucube.metadata.nodata import is_fill
 from gpucube.metadata.variables import Variable
 
-_NODATA = ("_FillValue", "missing_value", "nodata", "Data_Ignore_Value", "data ignore value")
+_IGNORED = ("Data_Ignore_Value", "data ignore value", "data_ignore_value")
+_NODATA = ("_FillValue", "missing_value", "MissingValue", "nodata", *_IGNORED)
+_SCALES = ("scales", "scale_factor", "ScaleFactor", "_Scale")  # GDAL, CF, HDF-EOS, ECOSTRESS
+_OFFSETS = ("offsets", "add_offset", "Offset", "_Offset")
+_DIVISORS = ("Scale_Factor", "Scale Factor", "reflectance scale factor", "reflectance_scale_factor")
+SCALING = (*_SCALES, *_OFFSETS, *_DIVISORS)
 RANGES = ("valid_range", "valid_min", "valid_max")
 # What NetCDF leaves where nothing was written.
 _NETCDF_FILLS = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
@@ -38,12 +44,21 @@ def packing(main: Variable) -> dict[str, Any]:
         limits = np.array([-np.inf, np.inf])
     if len(fills) > 1 or np.isfinite(limits).any():
         array, fills = _through(array, partial(_with_nan, fills, limits)), fills[:0]
-    return {
-        "array": array,
-        "nodata": fills[0] if len(fills) else None,
-        "scale": main.number("scales", main.number("scale_factor")),
-        "offset": main.number("offsets", main.number("add_offset")),
-    }
+    return {"array": array, "nodata": fills[0] if len(fills) else None, **_scaling(main)}
+
+
+def _scaling(main: Variable) -> dict[str, Any]:
+    def first(keys: tuple[str, ...], default: float) -> Any:
+        return next((x for x in map(main.number, keys) if x is not None), np.float64(default))
+
+    scale, divisor = first(_SCALES, 1), first(_DIVISORS, 1)
+    # NEON's and ENVI's divisor. A scale beside it says the same, and floats have had it.
+    if divisor.ndim or not divisor > 0 or (scale != 1).any() or main.values.dtype.kind == "f":
+        divisor = 1
+    divisor = max(divisor, 1 / divisor)  # some store the multiplier under its name
+    # HDF-EOS' "Offset" goes with its "ScaleFactor". Alone, it is more likely a position.
+    offsets = tuple(key for key in _OFFSETS if key != "Offset" or "ScaleFactor" in main.attrs)
+    return {"scale": scale / divisor, "offset": first(offsets, 0) / divisor}
 
 
 def _through(array: Any, function: Any) -> Any:
@@ -59,7 +74,8 @@ def _unsigned(dtype: str, values: np.ndarray) -> np.ndarray:
 def _with_nan(fills: np.ndarray, limits: np.ndarray, values: np.ndarray) -> np.ndarray:
     real = np.result_type(values.dtype, np.float32)
     with np.errstate(over="ignore"):
-        fills, (low, high) = fills.astype(real), limits.astype(real)
+        low, high = limits.astype(real)
+    missing = np.any([is_fill(values, fill) for fill in fills], axis=0)
     values = values.astype(real)
-    values[np.isin(values, fills) | (values < low) | (values > high)] = np.nan
+    values[missing | (values < low) | (values > high)] = np.nan
     return values

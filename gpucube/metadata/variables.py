@@ -32,14 +32,18 @@ class Variable(NamedTuple):
             return np.array([text_of(item) for item in values])
         return values.astype(float) * self.number("scale_factor", 1) + self.number("add_offset", 0)
 
+    @property
+    def units(self) -> str | None:
+        return self.text("units") or self.text("Units") or self.text("unit")
+
     def text(self, key: str) -> str | None:
         return text_of(self.attrs.get(key, "")) or None
 
     def number(self, key: str, default: Any = None) -> Any:
         value = np.asarray(self.attrs.get(key, "")).squeeze()
-        if value.dtype.kind == "U" and str(value).startswith("{"):  # as GDAL passes ENVI's on
+        if value.dtype.kind in "SU" and not value.ndim:  # as GDAL passes ENVI's entries on
             with suppress(ValueError):
-                value = np.array(str(value).strip("{}").split(","), float)
+                value = np.array(text_of(value).strip("{}").split(","), float).squeeze()
         return value.astype(float) if value.dtype.kind in "iuf" else default
 
 

@@ -18,7 +18,7 @@ def write_tiff(
     path, image, transform=(30, 0, 366015, 0, -30, 5806125), crs="EPSG:32633", **options
 ):
     rasterio, (height, width, count) = module("rasterio"), image.shape
-    options |= {"transform": rasterio.Affine(*transform), "crs": crs}
+    options |= {"transform": transform and rasterio.Affine(*transform), "crs": crs}
     with rasterio.open(
         path, "w", "GTiff", width, height, count, dtype=image.dtype, **options
     ) as file:
