@@ -1,13 +1,15 @@
 """Files that hold several arrays: which of them is the cube."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gpucube.cube import Cube
-from gpucube.errors import FormatError
+from gpucube.errors import BackendError, FormatError
 from gpucube.io import unnamed
-from gpucube.io.guards import check_claim
+from gpucube.io.guards import check_claim, library, quiet
 from gpucube.metadata.conventions import BAND_DIMENSION, meaning
+from gpucube.metadata.georeference import WKT
 from gpucube.metadata.variables import Variable
 
 BAND_AXIS = "_stored_band_axis"  # left on the cube, so that Dask's workers need not look for it
@@ -72,10 +74,20 @@ def chosen(
 
 def cube_of(path: Path, main: Variable, others: Sequence[Variable], band_axis: int | None) -> Cube:
     arguments = meaning(main, others, band_axis, unnamed.band_axis)
+    if (place := arguments["georeference"]) and WKT not in place:
+        arguments["georeference"] = place | _system(path, main.name)
     cube = Cube(**arguments, paths=[path.absolute()])
     cube = cube if BAND_DIMENSION in main.attrs else squeezed(cube)  # a result keeps its shape
     vars(cube)[BAND_AXIS] = arguments["band_axis"]
     return cube
+
+
+def _system(path: Path, name: str) -> dict[str, str]:
+    """CF may give a projection only by its parameters, which GDAL knows, if it is installed."""
+    address = f'NETCDF:"{path.absolute()}":{name}'
+    with suppress(BackendError, OSError), quiet(), library("rasterio").open(address) as file:
+        return {WKT: file.crs.to_wkt()} if file.crs else {}
+    return {}
 
 
 def squeezed(cube: Cube, ndim: int = 3) -> Cube:

@@ -41,7 +41,9 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
             cube = Cube(array, **{name: about.get(key) for name, key in _ARGUMENTS.items()})
             return kept.restored(cube, entries.get)
         axis = unnamed.band_axis(Variable("", array)) if band_axis is None else band_axis
-        return Cube(array, band_axis=axis)
+        cube = Cube(array, band_axis=axis)
+        vars(cube)[container.BAND_AXIS] = axis
+        return cube
 
 
 def _parts(path: Path) -> tuple[np.ndarray, dict[str, str]]:

@@ -32,7 +32,7 @@ def band_axis(main: Variable) -> int:
         return -1
     advice = "say it with band_axis=, which counts from 0"
     if likely is not None:
-        advice = f"pass band_axis={likely}, as its values suggest, or band_axis={axes[-1]}"
+        advice = f"pass band_axis={likely} or band_axis={axes[-1]}; its values suggest the first"
     raise InputError(
         f"Nothing says which axis of {main.name or 'the array'} ({' x '.join(map(str, shape))}) "
         f"has the bands: {advice}."
@@ -96,10 +96,10 @@ def _has_spectra_in_columns(main: Variable, axis: int) -> bool:
     key = [_middle(size, _STRETCH) for size in main.shape]
     if height > _LONGEST or (table := _sample(main, key, _CHEAP)) is None:
         return False
-    if np.mean(np.diff(table, axis=0) == 0) > 0.5:  # labels or a mask
+    if 2 * np.count_nonzero(np.diff(table, axis=0)) <= np.count_nonzero(table):  # labels or a mask
         return False
     down, across = _roughness(table), min(_roughness(table.T), 1)
-    is_smoother = across > max(0.5, 3 * down) or (down < 0.8 * across and _share_peaks(main))
+    is_smoother = across > max(0.5, 2 * down) or (down < 0.8 * across and _share_peaks(main))
     if is_smoother and height >= _SHORTEST:
         return not _runs_through_lines(main, axis)
     return width > height and _runs_through_lines(main, len(main.shape) - 1)

@@ -17,6 +17,8 @@ def axis_of(band_names: Sequence[str] | np.ndarray | None) -> dict[str, Any]:
     axis, units = names.axis_in([str(name).rpartition("(")[2] for name in band_names])
     if not np.isfinite(axis).all() or len(np.unique(axis)) < len(axis):
         return {}
-    if not units and not (axis % 1).any() and axis.min() < _LEAST_WHOLE:
+    is_count = not (axis % 1).any() and axis.min() < _LEAST_WHOLE
+    is_ordered = abs(np.sign(np.diff(axis)).sum()) > 0.8 * (len(axis) - 1)  # detectors overlap
+    if not units and (is_count or not is_ordered):
         return {}
     return {"wavelengths": axis, "wavelength_units": units}

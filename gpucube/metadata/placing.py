@@ -1,5 +1,6 @@
 """A variable's coordinates, and its place on a map."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from gpucube.metadata import georeference, names
 from gpucube.metadata.variables import Variable
 
 _DEGREES = {"lat", "lon", "latitude", "longitude"}
+_ANGLE = re.compile(r"degrees?_?[nNeE]")  # CF's units of latitude and longitude
 _LATITUDE_LONGITUDE = (
     'GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],'
     'PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433],AUTHORITY["EPSG","4326"]]'
@@ -39,7 +41,10 @@ def place(main: Variable, others: Sequence[Variable], band_axis: int) -> dict[st
 
 def _entries(dims: list[str], along: dict[str, Variable], system: Variable | None) -> Any:
     wkt = system and (system.text("crs_wkt") or system.text("spatial_ref"))
-    if not wkt and all(names.words(dim) & _DEGREES for dim in dims):
+    units = {dim: along[dim].units or "" for dim in along}
+    if not wkt and all(
+        names.words(dim) & _DEGREES or _ANGLE.match(units.get(dim, "")) for dim in dims
+    ):
         wkt = _LATITUDE_LONGITUDE
     if not (wkt or system):
         return None

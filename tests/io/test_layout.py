@@ -39,7 +39,7 @@ def test_bands_that_are_not_last_are_never_taken_to_be(tmp_path, kind, shape):
     assert np.array_equal(gpucube.open(saved(tmp_path, kind, image)), image)
     for axis in (0, 1):
         path = saved(tmp_path, kind, np.moveaxis(image, -1, axis))
-        with pytest.raises(gpucube.FormatError, match=f"pass band_axis={axis},"):
+        with pytest.raises(gpucube.FormatError, match=f"pass band_axis={axis} or"):
             gpucube.open(path)
         assert np.array_equal(gpucube.open(path, band_axis=axis), image)
 
@@ -95,5 +95,5 @@ def test_real_cubes(tmp_path, name):
     image = np.asarray(gpucube.open(support.data(name)))[:-3]
     assert gpucube.open(saved(tmp_path, "npy", image)).shape == image.shape
     for axis in (0, 1):
-        with pytest.raises(gpucube.FormatError, match=f"pass band_axis={axis},"):
+        with pytest.raises(gpucube.FormatError, match=f"pass band_axis={axis} or"):
             gpucube.open(saved(tmp_path, "npy", np.moveaxis(image, -1, axis)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpucube
-from tests.io.samples import AXIS, IMAGE, write_tiff
+from tests.io.samples import AXIS, IMAGE, labelled, write_tiff
 from tests.support import module, write_envi
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
@@ -46,8 +46,9 @@ def test_wavelengths_in_band_names(tmp_path, form, units):
         assert (cube.wavelengths.tolist(), cube.wavelength_units) == (AXIS.tolist(), units)
 
 
-def test_numbers_of_bands_are_no_wavelengths(tmp_path):
-    header = write_envi(tmp_path / "a", IMAGE, extra="band names = {1, 2, 3, 4, 5, 7}")
+@pytest.mark.parametrize("numbers", [[1, 2, 3, 4, 5, 7], [301, 112, 745, 200, 101, 530]])
+def test_numbers_of_bands_or_samples_are_no_wavelengths(tmp_path, numbers):
+    header = write_envi(tmp_path / "a", IMAGE, extra=f"band names = {listed(numbers)}")
     assert gpucube.open(header).wavelengths is None
 
 
@@ -151,6 +152,22 @@ def test_the_nexus_signal_is_the_cube(tmp_path, form):
     cube = gpucube.open(tmp_path / "a.nxs")
     assert np.array_equal(cube, (IMAGE - 1) * 2)
     assert (cube.wavelengths.tolist(), cube.wavelength_units) == (AXIS.tolist(), "eV")
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_a_projection_that_cf_gives_only_by_its_parameters(tmp_path, form):
+    module("netCDF4")
+    system = {"grid_mapping_name": "transverse_mercator", "longitude_of_central_meridian": 15.0}
+    system |= {"scale_factor_at_central_meridian": 0.9996, "false_easting": 5e5}
+    array = labelled(IMAGE).assign_coords(
+        y=("y", 5e6 - np.arange(20.0), {"standard_name": "projection_y_coordinate", "units": "m"}),
+        x=("x", 4e5 + np.arange(30.0), {"standard_name": "projection_x_coordinate", "units": "m"}),
+        crs=((), 0, system),
+    )
+    array.assign_attrs(grid_mapping="crs").to_netcdf(tmp_path / "a.nc", format=form)
+    gpucube.PCA(2).fit_transform(tmp_path / "a.nc", out=tmp_path / "a.tif")
+    with module("rasterio").open(tmp_path / "a.tif") as file:
+        assert (file.xy(0, 0), file.crs.to_dict()["zone"]) == ((4e5, 5e6), 33)
 
 
 def test_cfs_ancillary_variables_are_not_the_cube(tmp_path):
