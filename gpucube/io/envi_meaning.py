@@ -29,7 +29,7 @@ def values(header: Header, n_bands: int) -> dict[str, Any]:
     if (gain == 1).all() and not offset.any():
         gain, offset = _calibration(header, "data reflectance", n_bands)
     factor = header.number("reflectance scale factor")
-    if factor is not None and not 0 < factor < math.inf:
+    if factor is not None and not 1e-100 < factor < math.inf:
         raise header.error("reflectance scale factor", "must be a positive number")
     if factor is None or np.allclose(gain, 1 / factor, 1e-4, 0):  # the same thing, said twice
         factor = 1
