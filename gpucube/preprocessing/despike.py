@@ -54,5 +54,6 @@ class _Despiking(AlongStretches):
     label = "Removing spikes"
     threshold: float
 
-    def filter(self, backend: Backend, table: Array, bands: range, out: Array) -> None:
-        backend.despike(table, bands, self.threshold, out)
+    def filter(self, backend: Backend, table: Array, out: Array) -> None:
+        for bands in self.stretches:
+            backend.despike(table, bands, self.threshold, out)

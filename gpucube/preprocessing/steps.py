@@ -57,7 +57,7 @@ class AlongStretches(Mapping):
         return cls(reader_of(pixels, good, good), len(good), *settings)
 
     @abstractmethod
-    def filter(self, backend: Backend, table: Array, bands: range, out: Array) -> None: ...
+    def filter(self, backend: Backend, table: Array, out: Array) -> None: ...
 
     def memory(self, backend: Backend) -> Memory:
         return Memory(2 * self.reader.width * self.reader.decoding.gain.itemsize)
@@ -65,8 +65,7 @@ class AlongStretches(Mapping):
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         table = self.reader.new(backend, tile, out.dtype)
         result = out if table.shape == out.shape else backend.xp.empty(table.shape, table.dtype)
-        for bands in self.stretches:
-            self.filter(backend, table, bands, result)
+        self.filter(backend, table, result)
         if result is not out:
             out.fill(np.nan)
             out[:, self.reader.bands] = result
