@@ -172,7 +172,8 @@ class Edges(NamedTuple):
 class References:
     """A value becomes `(value - dark) * gain`, with a row of each for its place on the detector.
 
-    An element whose gain is 0 is dead. If another is at the ceiling, the pixel is missing.
+    An element whose gain is 0 is dead. If another is at the ceiling, the pixel is missing. So it
+    is if the highest of them is within `slack` of the full scale; one beyond shows that it is none.
     """
 
     dark: Array  # (places, bands)
@@ -181,6 +182,19 @@ class References:
     starts: Array  # (places + 1,) int32: each place's rows of `mends`
     mends: Array  # (rows, 3) int32: a dead band, and the two that it is filled from
     shares: Array  # (rows,): that of the second
+    full_scale: Array  # (bands,)
+    slack: float
+
+
+@dataclass(frozen=True)
+class Rays:
+    """What a narrow peak over a spectrum's model has to be, to count as a cosmic ray."""
+
+    weights: Array  # (bands,): they make the residuals' noise alike in all bands
+    least: Array  # (bands,): a ray's top is higher than this
+    threshold: float  # and than so many deviations of the residuals, overall and on its flanks
+    widest: int  # in bands, at its foot
+    most: int  # a spectrum with more peaks is left alone; a wide one counts as this many
 
 
 @dataclass(frozen=True)
@@ -387,8 +401,17 @@ class Backend(Protocol):
     def normalize(self, table: Array, kind: int, weights: Array, anchor: int) -> None:
         """In place. `weights` (float64) are 0 in bands that read as 0, and `anchor` is another."""
 
-    def despike(self, table: Array, bands: range, threshold: float, out: Array) -> None:
+    def despike(
+        self, table: Array, bands: range, threshold: float, boxes: bool, out: Array
+    ) -> None:
         """Write a stretch of the bands to the same ones of `out`, as the baselines do too."""
+
+    def mend(self, table: Array, model: Array, rays: Rays, rest: Array, out: Array) -> None:
+        """Write the model, at the level of their flanks, for the table's rays.
+
+        Elsewhere write `rest`, which is the table less its spikes; but keep those of them that a
+        well-fitting model explains.
+        """
 
     def arpls(
         self, table: Array, bands: range, lam: float, max_rounds: int, tol: float, out: Array

@@ -1,6 +1,7 @@
 """Choosing bands, and moving spectra onto other wavelengths."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +12,13 @@ from gpucube.engine.agreement import axis_problem
 from gpucube.engine.deferred import Part
 from gpucube.engine.opening import is_multiset
 from gpucube.engine.parameters import numbers
+from gpucube.engine.results import is_path
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
+from gpucube.metadata.names import is_quantity
 from gpucube.metadata.resampling import resampling, span_of, unit_factor
+from gpucube.preprocessing import pairing
 from gpucube.preprocessing.base import Plan, Preprocessor, axis_of, bands_of
 from gpucube.preprocessing.steps import InPlace, Weighted, listed, reader_of
 
@@ -105,8 +109,9 @@ class Resample(Preprocessor):
 
     Parameters
     ----------
-    target : (bands,) array
-        The wavelengths to move to.
+    target : (bands,) array, or spectra that have wavelengths
+        The wavelengths to move to. A Cube, a path, an xarray or a table gives its own, with their
+        widths and units.
     fwhm : number or (bands,) array, optional
         The target bands' widths. Where the input is at least twice as fine, each is a Gaussian
         mean. Otherwise spectra are interpolated linearly.
@@ -139,20 +144,26 @@ class Resample(Preprocessor):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Note the axis and the empty bands; of a list, whose axes may differ, the first's."""
+        vars(self).pop("_target_axis", None)
+        if is_path(self.target):  # the file may be gone when the model is loaded
+            self._target_axis = _axis_in(self.target)
         return super().fit(X[0] if is_multiset(X) else X)
 
+    def _files(self) -> list[Path]:
+        return pairing.files_of(self.target)
+
     def _target(self) -> Cube:
-        axis = numbers(self.target, "target")
+        is_kept = is_path(self.target) and hasattr(self, "_target_axis")
+        given, own_widths, own_units = self._target_axis if is_kept else _axis_in(self.target)
+        axis = numbers(given, "target")
         if axis.ndim != 1 or not len(axis) or np.isnan(axis).any():
             raise InputError("target must be a list of wavelengths, such as cube.wavelengths.")
         widths = None if self.fwhm is None else numbers(self.fwhm, "fwhm")
         if widths is not None and not (widths.shape in ((), axis.shape) and (widths > 0).all()):
             raise InputError("fwhm must be a positive number, or one for each band of target.")
-        widths = None if widths is None else np.broadcast_to(widths, axis.shape)
-        return Cube(np.empty((0, len(axis))), axis, fwhm=widths, wavelength_units=self.units)
-
-    def _with_axis(self, cube: Cube) -> Cube:
-        return super()._with_axis(cube) if cube.wavelengths is None else cube
+        widths = own_widths if widths is None else np.broadcast_to(widths, axis.shape)
+        units = self.units or own_units
+        return Cube(np.empty((0, len(axis))), axis, fwhm=widths, wavelength_units=units)
 
     def _as_fitted(self, cube: Cube) -> Cube:
         if hasattr(self, "good_bands_") and cube.wavelengths is not None:
@@ -188,6 +199,20 @@ class Resample(Preprocessor):
 
     def _plan(self, cube: Cube) -> Plan:
         matrix, factor = self._matrix(cube)
-        units = self.units or (cube.wavelength_units if factor == 1 else None)
-        bands = Cube(self._target(), good_bands=np.diff(matrix.indptr) > 0, wavelength_units=units)
+        target = self._target()
+        units = target.wavelength_units or (cube.wavelength_units if factor == 1 else None)
+        bands = Cube(target, good_bands=np.diff(matrix.indptr) > 0, wavelength_units=units)
         return Plan(bands, partial(Weighted.of, cube.good_bands, matrix))
+
+
+def _axis_in(target: Any) -> tuple[Any, np.ndarray | None, str | None]:
+    """The wavelengths, widths and units that a target has, or is."""
+    is_list = getattr(target, "ndim", None) == 1 and not isinstance(target, Cube)
+    if is_list and is_quantity(getattr(target, "name", None)):
+        return target, None, getattr(target, "attrs", {}).get("units")
+    if is_path(target) or isinstance(target, Cube) or hasattr(target, "attrs"):
+        if (own := pairing.as_spectra(target)).wavelengths is not None:
+            return own.wavelengths, own.fwhm, own.wavelength_units
+        if own.ndim > 1:
+            raise InputError("target has no wavelengths: pass a list of them, or spectra that do.")
+    return target, None, None

@@ -1,5 +1,6 @@
 """What all preprocessing shares: choosing the bands, and giving an array or a lazy cube."""
 
+import copy
 import os
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
@@ -47,6 +48,9 @@ class Preprocessor(Transformer, ABC):
     def _plan(self, cube: Cube) -> Plan:
         """`cube.good_bands` are those to use."""
 
+    def _study(self, pixels: Spectra, cube: Cube, is_fit: bool) -> None:
+        """Note what the plan needs of the pixels. Without `fit`, a copy does that for each call."""
+
     def _learn(self, cube: Cube) -> None:
         pass
 
@@ -57,6 +61,7 @@ class Preprocessor(Transformer, ABC):
         with self._open(X) as pixels:
             cube = self._with_axis(pixels.cube)
             self._record(pixels, choose_bands(pixels, self._needed(cube)), cube)
+            self._study(pixels, self._as_fitted(cube), is_fit=True)
         lead = self._with_axis(with_axis(X)) if is_multiset(X) else cube
         self._learn(lead := Cube(lead, good_bands=self.good_bands_))
         self._n_features_out = self._plan(lead).bands.n_bands
@@ -120,10 +125,12 @@ class Preprocessor(Transformer, ABC):
 
     def _planned(self, cube: Cube, opening: AbstractContextManager[Spectra]) -> Plan:
         self._check_parameters()
+        step = self
         if not hasattr(self, "good_bands_"):  # then an empty band must not cost every pixel
             with opening as pixels:
                 cube = Cube(cube, good_bands=~empty_bands(pixels))
-        plan = self._plan(used := self._as_fitted(cube))
+                (step := copy.copy(self))._study(pixels, self._as_fitted(cube), is_fit=False)
+        plan = step._plan(used := self._as_fitted(cube))
         if used.wavelengths is None:
             axis = Cube(plan.bands, cube.wavelengths, wavelength_units=cube.wavelength_units)
             return plan._replace(bands=axis)
@@ -136,7 +143,7 @@ class Preprocessor(Transformer, ABC):
     def _with_axis(self, cube: Cube) -> Cube:
         """With the wavelengths that a parameter gives to plain arrays."""
         given = getattr(self, "wavelengths", None)
-        return cube if given is None else Cube(cube, given)
+        return cube if given is None or cube.wavelengths is not None else Cube(cube, given)
 
     def _as_fitted(self, cube: Cube) -> Cube:
         """With the fitted bands and the fitted axis: none, if the fit had none."""

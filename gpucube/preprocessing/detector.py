@@ -1,14 +1,12 @@
 """References as tables of detector elements: which are dead, and how to fill them."""
 
-import os
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import median_filter
 
-from gpucube import io
 from gpucube.cube import Cube
-from gpucube.engine.agreement import axis_problem
 from gpucube.errors import InputError
 from gpucube.layout import runs
 
@@ -20,30 +18,8 @@ _LONGEST_FILL = 3  # bands that are dead all over the detector; more are bad ban
 _STRIP_VALUES = 1 << 22
 
 
-def opened(given: Any, name: str, cube: Cube) -> Cube:
-    n_bands = cube.n_bands
-    if given is None:
-        raise InputError(f"{name} must be an array, a Cube or a path, not None.")
-    if isinstance(given, str | os.PathLike):
-        given = io.open(given)
-    reference = Cube(np.full(n_bands, given) if np.isscalar(given) else given)
-    if reference.n_bands != n_bands or not reference.n_pixels:
-        raise InputError(
-            f"{name} has the shape {reference.shape}, and the cube has {n_bands} bands: they must "
-            "be the same bands, on its last axis, so calibrate before any crop."
-        )
-    if problem := axis_problem(reference, cube.wavelengths, cube.wavelength_units):
-        raise InputError(
-            f"{name} has other wavelengths than the cube, with {problem}: resample it."
-        )
-    return reference
-
-
-def n_axes_of(reference: Cube, spatial: tuple[int, ...], name: str) -> int:
-    """How many of the cube's last spatial axes a reference follows."""
-    own = reference.shape[:-1]
-    if reference.n_pixels == 1:
-        return 0
+def n_axes_of(own: tuple[int, ...], spatial: tuple[int, ...], name: str) -> int:
+    """How many of the cube's last spatial axes a reference of some spatial shape follows."""
     if len(own) > 1 and own == spatial[-len(own) :]:
         return len(own)
     if own[-1] == spatial[-1]:
@@ -54,20 +30,32 @@ def n_axes_of(reference: Cube, spatial: tuple[int, ...], name: str) -> int:
     )
 
 
-def averaged(reference: Cube, n_axes: int, ceiling: np.ndarray) -> np.ndarray:
-    """Over all but its last `n_axes` spatial axes. NaN where it is often saturated or missing."""
-    if reference.ndim - 1 <= n_axes:
-        values = np.asarray(reference, np.float64)
-        return np.where(values < ceiling, values, np.nan)
-    shape = reference.shape[-1 - n_axes :]
-    total, count = np.zeros(shape), np.zeros(shape)
-    height = max(1, _STRIP_VALUES * len(reference) // (reference.n_pixels * reference.n_bands))
+def strips_of(reference: Cube) -> Iterator[tuple[slice, np.ndarray]]:
+    """Its values in float64, a few places along its first axis at a time."""
+    size = reference.n_pixels * reference.n_bands
+    height = max(1, _STRIP_VALUES * len(reference) // size) if reference.ndim > 1 else size
     for run in runs(len(reference), height):
-        strip = np.asarray(reference[run.start : run.stop], np.float64).reshape(-1, *shape)
-        total += np.where(strip < ceiling, strip, 0).sum(axis=0)
-        count += (strip < ceiling).sum(axis=0)
+        rows = slice(run.start, run.stop)
+        yield rows, np.asarray(reference[rows], np.float64)
+
+
+def averaged(
+    reference: Cube, kept: list[int], is_usable: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Over all but some spatial axes, which come in their given order.
+
+    It is NaN where the reference is often saturated or missing.
+    """
+    others = tuple(axis for axis in range(reference.ndim - 1) if axis not in kept)
+    shape = [1 if axis in others else size for axis, size in enumerate(reference.shape)]
+    total, count = np.zeros(shape), np.zeros(shape)
+    for rows, strip in strips_of(reference):
+        at, usable = rows if 0 in kept else np.s_[:], is_usable(strip)
+        total[at] += np.where(usable, strip, 0).sum(axis=others, keepdims=True)
+        count[at] += usable.sum(axis=others, keepdims=True)
     n_samples = reference.n_pixels * reference.n_bands / count.size
-    return total / np.where(count >= _MOSTLY * n_samples, count, np.nan)
+    means = total / np.where(count >= _MOSTLY * n_samples, count, np.nan)
+    return means.transpose(*others, *kept, -1)[(0,) * len(others)]
 
 
 def dead_elements(response: np.ndarray, good: np.ndarray) -> np.ndarray:

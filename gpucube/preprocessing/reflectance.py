@@ -12,14 +12,12 @@ from gpucube.backends.protocol import Array, Backend, Memory, References, Tile
 from gpucube.cube import Cube
 from gpucube.engine.deferred import Part
 from gpucube.engine.parameters import check_choice, check_real, is_auto
-from gpucube.engine.results import is_path
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Portable
 from gpucube.errors import InputError
-from gpucube.io.formats import files_at
 from gpucube.layout import PixelOrder
-from gpucube.preprocessing import detector
+from gpucube.preprocessing import detector, pairing, saturation
 from gpucube.preprocessing.base import Plan, Preprocessor, bands_of
 from gpucube.preprocessing.steps import InPlace, listed, reader_of
 
@@ -45,12 +43,13 @@ class Reflectance(Preprocessor):
     white, dark : array, Cube or path
         A spectrum, a (columns, bands) line of a push-broom camera, or a frame of the cube's shape.
         A scan with another number of lines is averaged into one line. `dark` may be a number, and
-        is 0 by default. Both are in the cube's units, after any scale.
+        is 0 by default. Both are in the cube's units, after any scale. Wavelengths, names of axes
+        and coordinates that they carry pair them with the cube.
     absorbance : bool, default False
         Give `-log10` of the reflectance, up to 6.
     saturation : number, "auto" or None, default "auto"
-        The stored value at which the detector saturates, such as 4095 for 12 bits. "auto" is the
-        largest of an integer dtype.
+        The stored value at which the detector saturates. "auto" is the largest of an integer
+        dtype, and also the full scale of a camera with fewer bits: see `full_scale_`.
     per : {"auto", "spectrum", "line", "frame"}, default "auto"
         What to average the references into, where their shapes do not say it.
     backend, memory_limit, n_jobs
@@ -64,6 +63,10 @@ class Reflectance(Preprocessor):
         The elements that are saturated in the white, or hardly respond. More than three
         neighbouring bands that are dead in most places are bad.
     n_dead_ : int
+    full_scale_ : int
+        The largest count of the least bit depth that holds the fitted cube and the references, such
+        as 4095, or 65520 for 12 bits shifted left. A pixel whose highest count is exactly this is
+        saturated. The attribute is absent if the dtype's own limit is the least.
     """
 
     def __init__(
@@ -102,18 +105,46 @@ class Reflectance(Preprocessor):
             return np.full(cube.n_bands, np.inf)
         return (stored - (0.5 if is_whole else 1e-6 * stored)) * cube.scale + cube.offset
 
-    def _measured(self, cube: Cube) -> _Calibration:
-        found = []
-        for name in ("dark", "white"):
-            given = 0.0 if name == "dark" and self.dark is None else getattr(self, name)
-            reference = detector.opened(given, name, cube)
-            if (n_axes := _N_AXES.get(self.per)) is None:
-                n_axes = detector.n_axes_of(reference, cube.shape[:-1], name)
-            values = detector.averaged(
-                reference, n_axes * (reference.n_pixels > 1), self._ceiling(cube)
+    def _given(self) -> dict[str, Any]:
+        return {"dark": 0.0 if self.dark is None else self.dark, "white": self.white}
+
+    def _study(self, pixels: Spectra, cube: Cube, is_fit: bool) -> None:
+        vars(self).pop("full_scale_", None)
+        if is_auto(self.saturation):
+            opened = [pairing.opened(given, name, cube) for name, given in self._given().items()]
+            if found := saturation.full_scale(pixels, cube, opened):
+                self.full_scale_ = found
+
+    def _full_scale(self, cube: Cube) -> tuple[np.ndarray, float]:
+        """In the cube's units, and how near to it a value has to be."""
+        stored = getattr(self, "full_scale_", np.inf) if is_auto(self.saturation) else np.inf
+        return stored * cube.scale + cube.offset, 0.25 * float(np.abs(cube.scale).min())
+
+    def _averaged(self, given: Any, name: str, cube: Cube) -> np.ndarray:
+        reference = pairing.opened(given, name, cube)
+        ceiling, (full_scale, slack) = self._ceiling(cube), self._full_scale(cube)
+        paired: dict[int, Any] = {}
+        if reference.n_pixels > 1 and self.per != "spectrum":
+            paired = pairing.paired_axes(reference, cube, name)
+            sizes = [reference.shape[k] if at is None else len(at) for k, at in paired.items()]
+            n_axes = _N_AXES.get(self.per) or detector.n_axes_of((*sizes,), cube.shape[:-1], name)
+            paired = dict(list(paired.items())[-n_axes:])
+        if any(places is None for places in paired.values()):
+            raise InputError(
+                f"{name} has other coordinates than the cube: pass a plain array if they match "
+                'pixel for pixel, or per="line" or per="spectrum" to average it.'
             )
-            _check_fits(values, cube, name)
-            found.append(values)
+
+        def is_usable(values: np.ndarray) -> np.ndarray:
+            is_measured = not pairing.is_number(given)
+            return (values < ceiling) & ~(is_measured & (np.abs(values - full_scale) < slack))
+
+        values = detector.averaged(reference, list(paired), is_usable)[np.ix_(*paired.values())]
+        _check_fits(values, cube, name)
+        return values
+
+    def _measured(self, cube: Cube) -> _Calibration:
+        found = [self._averaged(given, name, cube) for name, given in self._given().items()]
         dark, white = (np.array(values) for values in np.broadcast_arrays(*found))
         dead = detector.dead_elements(white - dark, cube.good_bands)
         if dead[..., cube.good_bands].mean() > 0.9:
@@ -131,20 +162,21 @@ class Reflectance(Preprocessor):
         super()._change(**parameters)
 
     def _files(self) -> list[Path]:
-        references = self.white, self.dark
-        named = [Path(given).expanduser() for given in references if is_path(given)]
-        held = [path for given in references for path in getattr(given, "paths", ())]
-        return [*held, *(file for path in named for file in files_at(path))]
+        return [*pairing.files_of(self.white), *pairing.files_of(self.dark)]
 
     def _learn(self, cube: Cube) -> None:
         self.dark_, self.white_, self.dead_ = self._measured(cube)
         self.n_dead_ = int(self.dead_.sum())
+        vars(self).pop("_axes", None)
+        if self.dead_.ndim > 1 and (axes := pairing.axes_of(cube)):
+            self._axes = dict(list(axes.items())[1 - self.dead_.ndim :])
 
     def _plan(self, cube: Cube) -> Plan:
         is_fitted = hasattr(self, "dead_")
         found = (
             _Calibration(self.dark_, self.white_, self.dead_) if is_fitted else self._measured(cube)
         )
+        pairing.check_order(getattr(self, "_axes", {}), cube)
         _check_fits(found.white, cube, "The reference")
         good = cube.good_bands & ~detector.dead_bands(found.dead)
         dark, white, dead = (table.reshape(-1, cube.n_bands) for table in found)
@@ -152,7 +184,8 @@ class Reflectance(Preprocessor):
         mends, is_live = detector.mends_of(dead, good, axis), good & ~dead
         gain = 1 / np.where(is_live, white - dark, np.inf)
         gain[mends.is_lost] = np.nan
-        references = References(np.where(is_live, dark, 0), gain, self._ceiling(cube), *mends[1:])
+        tables = np.where(is_live, dark, 0), gain, self._ceiling(cube)
+        references = References(*tables, *mends[1:], *self._full_scale(cube))
         recipe = partial(_step, good, references, found.white.shape[:-1], bool(self.absorbance))
         return Plan(Cube(bands_of(cube), good_bands=good), recipe)
 
@@ -176,7 +209,8 @@ def _step(
 ) -> InPlace:
     with np.errstate(over="ignore"):
         tables = [
-            a.astype(pixels.real) if a.dtype.kind == "f" else a for a in vars(references).values()
+            a.astype(pixels.real) if isinstance(a, np.ndarray) and a.dtype.kind == "f" else a
+            for a in vars(references).values()
         ]
     strides = [0] * (len(part) - len(shape)) + [
         math.prod(shape[k + 1 :]) for k in range(len(shape))

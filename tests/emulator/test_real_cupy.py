@@ -25,7 +25,8 @@ SPECIALISATIONS = {
         "cheapest_edges": [(t,) for t in REAL],
     },
     "filters.cu": {
-        name: [(t,) for t in REAL] for name in ("calibrate", "weigh", "normalize", "despike")
+        name: [(t,) for t in REAL]
+        for name in ("calibrate", "weigh", "normalize", "despike", "mend")
     },
     "baselines.cu": {name: [(t,) for t in REAL] for name in ("arpls", "snip", "rubberband")},
     "residuals.cu": {"residual_sums": [(t,) for t in STORED]},

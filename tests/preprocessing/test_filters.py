@@ -87,7 +87,7 @@ def test_arpls_on_a_real_map(backend):
 
 @pytest.mark.parametrize("method", ["arpls", "snip", "rubberband"])
 def test_each_stretch_has_its_own_baseline(backend, method):
-    values, step = raman(4, 102, dtype="f8"), Baseline(method, lam=100)
+    values, step = raman(4, 102, dtype="f8"), Baseline(method, lam=100, half_window=40)
     axis = np.concatenate([np.arange(50.0), np.arange(250.0, 200, -1), [400, 401]])
     good = np.arange(102) != 20
     found = run(step, backend, np.where(good, values, np.inf), wavelengths=axis, good_bands=good)
@@ -171,6 +171,29 @@ def test_resample_interpolates_and_never_extrapolates(every_mode, n_target):
     np.testing.assert_array_equal(found.good_bands, ~np.isnan(expected[0]))
 
 
+def test_resample_takes_the_axis_that_its_target_carries(tmp_path):
+    cube, target = Cube(raman(3, 50), np.linspace(400, 900, 50), wavelength_units="nm"), [0.5, 0.62]
+    expected = [np.interp([500, 620], cube.wavelengths, row) for row in np.asarray(cube)]
+    axis = {"wavelength": ("wavelength", target, {"units": "um"})}
+    spectrum = module("xarray").DataArray([700.0, 800.0], axis)
+    table = module("pandas").DataFrame([[700.0, 800.0]], columns=target)
+    header = support.write_envi(
+        tmp_path / "a", np.ones((1, 1, 2)), extra="wavelength = {0.5, 0.62}"
+    )
+    for given in (spectrum, spectrum.wavelength, table, table.iloc[0], gpucube.open(header)):
+        assert_close(Resample(given).transform(cube), expected, 1e-5)
+    assert Resample(spectrum.wavelength).transform(cube).wavelength_units == "um"
+    Resample(header).fit(cube).save(tmp_path / "a.npz")
+    header.unlink()
+    assert_close(gpucube.load(tmp_path / "a.npz").transform(cube), expected, 1e-5)
+
+
+def test_a_cubes_own_axis_comes_before_the_parameter():
+    axis, values = np.arange(400.0, 470, 10), raman(3, 7)
+    found = Crop((400, 415), wavelengths=axis).transform(Cube(values, axis[::-1]))
+    assert_close(found, values[:, 5:], 0)
+
+
 def test_one_model_serves_two_instruments(backend):
     def measured(axis):
         return Cube(amounts @ np.sin(axis / [[40], [90], [200]]), axis)
@@ -202,6 +225,8 @@ def test_one_model_serves_two_instruments(backend):
         Baseline(half_window=2.5),
         Normalize("l2"),
         Despike(np.nan),
+        Despike(method="median"),
+        Resample(Cube(np.ones((2, 3)))),
     ],
     ids=repr,
 )

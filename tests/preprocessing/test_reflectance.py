@@ -123,4 +123,77 @@ def test_a_reference_keeps_its_file_and_must_have_the_cubes_wavelengths(tmp_path
         with pytest.raises(gpucube.OutputExistsError, match="input"):
             step.fit_transform(given, out=header, overwrite=True)
     with pytest.raises(gpucube.InputError, match="other wavelengths"):
-        Reflectance(Cube(WHITE, np.arange(21.0)[::-1])).transform(Cube(raw, np.arange(21.0)))
+        Reflectance(Cube(WHITE, np.arange(21.0) + 0.5)).transform(Cube(raw, np.arange(21.0)))
+
+
+def lost(step, raw):
+    return np.argwhere(np.isnan(np.asarray(step.transform(raw))).any(axis=-1)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("bits", "shift", "dtype"),
+    [(8, 0, "i2"), (10, 0, "u2"), (12, 0, "u2"), (14, 0, "u2"), (12, 4, "u2"), (12, 0, "f4")],
+)
+def test_a_camera_of_fewer_bits_saturates_at_its_own_full_scale(backend, bits, shift, dtype):
+    white, top = np.rint(WHITE[0] / 2 ** (16 - bits)) * 2**shift, (2**bits - 1) << shift
+    white[4, 7] = top
+    dim = (counts(white, 0) >> shift << shift).astype(dtype)
+    raw = dim.copy()
+    raw[2, 3, 5], raw[1, 1, 9], raw[:, 4, 7] = top, top - 2**shift, top
+    assert lost(Reflectance(white, backend=backend), raw) == [[2, 3]]
+    fitted = Reflectance(white, backend=backend).fit(dim)
+    assert (fitted.full_scale_, np.argwhere(fitted.dead_).tolist()) == (top, [[4, 7]])
+    assert lost(fitted, raw) == [[2, 3]]
+    assert lost(fitted, raw[2]) == [[3]]
+    assert lost(Reflectance(white, saturation=None, backend=backend), raw) == []
+
+
+def test_counts_that_pass_a_full_scale_are_not_saturated(every_mode):
+    raw = counts(white := WHITE[0] / 10, 0)
+    step = Reflectance(white, backend=every_mode).fit(raw)
+    raw[0, 0, 3:6] = 4095, 4096, 4095
+    assert lost(step, raw) == []
+    raw[1, 1, 4] = 4095
+    assert lost(Reflectance(white, backend=every_mode), raw) == []
+
+
+def test_the_full_scale_is_a_stored_value_and_is_saved(tmp_path):
+    raw = counts(WHITE[0] / 10, 0)
+    raw[5, 5, 5] = 4095
+    cube = Cube(raw, scale=np.linspace(1e-4, 2e-4, 21), offset=0.01)
+    Reflectance(0.5).fit(cube).save(tmp_path / "a.npz")
+    assert lost(gpucube.load(tmp_path / "a.npz"), cube) == [[5, 5]]
+
+
+def test_references_are_paired_by_wavelengths_and_band_names():
+    axis, raw = np.linspace(400, 900, 21), counts(WHITE[0, 0], 0)
+    table = support.module("pandas").DataFrame(WHITE[0, :1, ::-1], columns=axis[::-1])
+    in_microns = Cube(WHITE[0, 0, ::-1], axis[::-1] / 1000, wavelength_units="um")
+    cube = Cube(raw, axis, wavelength_units="nm")
+    for white in (table, table.iloc[0], in_microns):
+        assert_close(Reflectance(white).transform(cube[..., 3:9]), TRUTH[..., 3:9], 5e-5)
+    names = np.array([*"abcdefghijklmnopqrstu"])
+    white = Cube(WHITE[0, 0, ::-1], band_names=names[::-1])
+    assert_close(Reflectance(white).transform(Cube(raw, band_names=names)), TRUTH, 5e-5)
+
+
+def test_references_are_paired_by_dims_and_coordinates():
+    def labelled(values):
+        coords = {"y": np.arange(6) + 10.0, "x": np.arange(9) * 0.5}
+        return support.module("xarray").DataArray(values, coords, ("y", "x", "band"))
+
+    raw, white = labelled(counts(WHITE, 0)), labelled(WHITE)
+    for given in (white.transpose("band", "x", "y"), white[::-1, ::-1]):
+        assert_close(Reflectance(given).transform(raw), TRUTH, 3e-5)
+        assert_close(Reflectance(given).transform(raw[1:4, 2:5]), TRUTH[1:4, 2:5], 5e-5)
+    scan = labelled(np.tile(WHITE[0], (6, 1, 1)))[:4, ::-1].rename(y="time").drop_vars("time")
+    step = Reflectance(scan.transpose("x", "time", "band")).fit(
+        lines := labelled(counts(WHITE[0], 0))
+    )
+    assert_close(step.transform(lines[::-1]), TRUTH[::-1], 3e-5)
+    with pytest.raises(gpucube.InputError, match="another place or direction"):
+        step.transform(lines[:, ::-1])
+    with pytest.raises(gpucube.InputError, match="other coordinates"):
+        Reflectance(white.assign_coords(x=white.x + 0.2)).transform(raw)
+    with pytest.raises(gpucube.InputError, match="last spatial axis"):
+        Reflectance(white[:, 0]).transform(raw[:, :6])

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from gpucube.backends.checks.tools import Pairs, blank, moved
 from gpucube.backends.host.filters import SNV, VECTOR, diagonals
-from gpucube.backends.protocol import Array, Backend, References
+from gpucube.backends.protocol import Array, Backend, Rays, References
 
 _BANDS = range(45)
 _AXIS = np.array(_BANDS, float)
@@ -28,12 +28,15 @@ def calibrate(backend: Backend, dtype: np.dtype) -> Pairs:
     dark, gain = np.random.default_rng(0).uniform(1, 2, (2, 2, len(_BANDS))).astype(dtype)
     gain[1, 8] = 0  # a dead element
     mends = np.array([0, 0, 1], np.int32), np.array([[8, 7, 9]], np.int32), np.full(1, 0.5, dtype)
-    references = References(dark, gain, np.full(len(_BANDS), 99, dtype), *mends)
+    ceiling, full_scale = np.full((2, len(_BANDS)), [[99], [63]], dtype)
+    references = References(dark, gain, ceiling, *mends, full_scale, 0.5)
     for table, _, values in _tables(backend, dtype):
         places = np.arange(len(values), dtype=np.int32) % 2
+        table[3::4, 40] = 63
         backend.calibrate(table, moved(backend, references), backend.xp.asarray(places))
         expected = (values - dark[places]) * gain[places]
         expected[1::2, 8] = expected[1::2, [7, 9]].mean(axis=1)
+        expected[3::4] = np.nan
         yield table, expected
 
 
@@ -55,9 +58,23 @@ def normalize(backend: Backend, dtype: np.dtype) -> Pairs:
 
 def despike(backend: Backend, dtype: np.dtype) -> Pairs:
     for table, out, values in _tables(backend, dtype):
-        table[::2, 33] = 500
-        backend.despike(table, _BANDS, 10.0, out)
+        table[::2, 33] = table[1::2, 33:38] = 500
+        backend.despike(table, _BANDS, 10.0, True, out)
         values[::2, 33] = values[::2, [32, 34]].mean(axis=1)
+        values[1::2, 32:39] = np.linspace(values[1::2, 32], values[1::2, 38], 7, axis=1)
+        yield out, values
+
+
+def mend(backend: Backend, dtype: np.dtype) -> Pairs:
+    """The model is off by 0.1 in turns, so the flanks' level is 0. Two rays are one too many."""
+    rays = Rays(np.full(len(_BANDS), 2, dtype), np.zeros(len(_BANDS), dtype), 8.0, 8, 1)
+    for clean, out, values in _tables(backend, dtype):
+        model, spiked = values + 0.1 * (-1) ** _AXIS, values.copy()
+        spiked[:, 30:33] += [30, 90, 50]
+        spiked[1::2, 4] += 90
+        given = (backend.xp.asarray(table.astype(dtype)) for table in (spiked, model))
+        backend.mend(*given, moved(backend, rays), clean, out)
+        values[::2, 30:33] = model[::2, 30:33]
         yield out, values
 
 
@@ -100,4 +117,4 @@ def rubberband(backend: Backend, dtype: np.dtype) -> Pairs:
         yield out, values
 
 
-CHECKS = [calibrate, weigh, normalize, despike, arpls, snip, rubberband]
+CHECKS = [calibrate, weigh, normalize, despike, mend, arpls, snip, rubberband]

@@ -146,6 +146,7 @@ class CupyBackend:
     weigh = staticmethod(filters.weigh)
     normalize = staticmethod(filters.normalize)
     despike = staticmethod(filters.despike)
+    mend = staticmethod(filters.mend)
     arpls = staticmethod(filters.arpls)
     snip = staticmethod(filters.snip)
     rubberband = staticmethod(filters.rubberband)

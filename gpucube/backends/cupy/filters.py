@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 
 from gpucube.backends.cupy.launch import BLOCK, WARP, blocks_for, launch
-from gpucube.backends.protocol import Diagonals, Memory, References
+from gpucube.backends.protocol import Diagonals, Memory, Rays, References
 
 
 def _launch(kernel: str, per_block: int, table: Any, *arguments: Any) -> None:
@@ -23,7 +23,8 @@ def _columns(table: Any, length: int, dtype: Any) -> Any:
 
 
 def calibrate(table: Any, references: References, places: Any) -> None:
-    _by_warp("filters.calibrate", table, places, *vars(references).values())
+    *tables, slack = vars(references).values()
+    _by_warp("filters.calibrate", table, places, *tables, np.float64(slack))
 
 
 def weigh(table: Any, matrix: Diagonals, out: Any) -> None:
@@ -35,8 +36,13 @@ def normalize(table: Any, kind: int, weights: Any, anchor: int) -> None:
     _by_warp("filters.normalize", table, kind, weights, anchor, most)
 
 
-def despike(table: Any, bands: range, threshold: float, out: Any) -> None:
-    _by_warp("filters.despike", table, bands.start, len(bands), np.float64(threshold), out)
+def despike(table: Any, bands: range, threshold: float, boxes: bool, out: Any) -> None:
+    _by_warp("filters.despike", table, bands.start, len(bands), np.float64(threshold), boxes, out)
+
+
+def mend(table: Any, model: Any, rays: Rays, rest: Any, out: Any) -> None:
+    settings = np.float64(rays.threshold), rays.widest, rays.most
+    _by_warp("filters.mend", table, model, rays.weights, rays.least, *settings, rest, out)
 
 
 def baseline_memory(n_bands: int) -> Memory:

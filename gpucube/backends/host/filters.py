@@ -17,9 +17,19 @@ NOISE_STEPS = 12
 # A peak that is two bands wide at half its height reaches 3.2, and 7 over three bands.
 SPIKE_STEEPNESS, WIDE_SPIKE_STEEPNESS, SPIKE_DOUBT = 4.0, 30.0, 1.5
 WIDEST_SPIKE = 3
+# A box is as steep at its lowest band, which has this share of its height. Such a peak has 0.47.
+WIDEST_BOX, BOX_FLATNESS = 6, 0.72
 # Noise grows with the signal, so that on each side of a spike counts too. It is measured over
 # every other band, since interpolated spectra are smooth from one to the next.
 NOISE_BANDS = 16
+
+NOISE_PER_RESIDUAL = 1.26  # the standard deviation of white noise, for a clipped mean size of 1
+# A ray over a model takes in the bands beside its top that stand so many deviations high. One that
+# runs out of width may leave this share of its height; if more is left, it is a real band.
+RAY_FOOT, RAY_REST = 2.5, 0.02
+RAY_RELIEF = 0.1  # of the model's rise and fall around it: a lower peak is a flaw of the model
+GOOD_FIT = 2.0  # a model whose residuals are within so many times the noise overrules the shape
+RAY_FLANK = 8  # bands on each side, whose residuals say how well the model fits there
 
 LARGEST_POWER = 60  # of two, in the denominator of arPLS' weights: their squares stay normal
 

@@ -155,6 +155,7 @@ class NumpyBackend:
     weigh = staticmethod(filters.weigh)
     normalize = staticmethod(filters.normalize)
     despike = staticmethod(spikes.despike)
+    mend = staticmethod(spikes.mend)
     arpls = staticmethod(baselines.arpls)
     snip = staticmethod(baselines.snip)
     rubberband = staticmethod(baselines.rubberband)

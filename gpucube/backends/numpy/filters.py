@@ -48,7 +48,8 @@ def _put(table: Any, row: int, band: int, values: Any) -> None:
 
 def calibrate(table: np.ndarray, references: References, places: np.ndarray) -> None:
     r = references
-    _calibrate(table, places, r.dark, r.gain, r.ceiling[None], r.starts, r.mends, r.shares)
+    limits = r.ceiling[None], r.full_scale[None], r.slack
+    _calibrate(table, places, r.dark, r.gain, *limits, r.starts, r.mends, r.shares)
 
 
 @compiled
@@ -58,19 +59,23 @@ def _calibrate(
     dark: Any,
     gain: Any,
     ceiling: Any,
+    full_scale: Any,
+    slack: float,
     starts: Any,
     mends: Any,
     shares: Any,
 ) -> None:
     zero = splat(0, table)
     for pixel in range(len(table)):
-        place, excess = element(places, pixel), splat(-1, table)
+        place, excess, highest = element(places, pixel), splat(-1, table), splat(-np.inf, table)
         for band in range(0, table.shape[1], LANES):
             values, gains = _get(table, pixel, band), _get(gain, place, band)
             over = where(gains == zero, excess, values - _get(ceiling, 0, band))
             excess = greater(over, excess)
+            over = where(gains == zero, highest, values - _get(full_scale, 0, band))
+            highest = greater(over, highest)
             _put(table, pixel, band, (values - _get(dark, place, band)) * gains)
-        if bits(zero <= excess):
+        if bits(zero <= excess) or abs(largest(highest)) < slack:
             table[pixel] = np.nan
         for k in range(starts[place], starts[place + 1]):
             left, right = table[pixel, mends[k, 1]], table[pixel, mends[k, 2]]
