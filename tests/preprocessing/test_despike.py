@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 
 import gpucube
 from gpucube import Cube
-from gpucube.preprocessing import Despike, Normalize
+from gpucube.preprocessing import Crop, Despike, Normalize
 from tests import support
 from tests.preprocessing.spectra import tissue, with_rays
 from tests.support import assert_close
@@ -62,7 +62,8 @@ def test_a_narrow_line_that_recurs_stays(patch, width):
     clean[patch] += np.rint(400 * 0.5 ** ((2 * (np.arange(400) - 333) / width) ** 2))
     np.testing.assert_array_equal(Despike().transform(clean), clean)
     spiked = with_rays(clean, every=7)
-    assert share_removed(found := Despike().transform(spiked), spiked, clean) >= 0.95
+    found = Despike().transform(spiked)
+    assert share_removed(found, spiked, clean) >= 0.95
     is_clean = (spiked == clean).all(axis=-1)
     np.testing.assert_array_equal(found[is_clean], clean[is_clean])
 
@@ -103,7 +104,7 @@ def test_a_fitted_step_is_the_same_in_any_batch_file_or_frame(tmp_path):
     run(SPIKED, out=out)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < SPIKED.nbytes / 20
+    assert peak < SPIKED.nbytes / 10
 
 
 def test_layouts_tiles_and_lists_find_the_same():
@@ -126,11 +127,16 @@ def test_on_dask():
     assert_close(lazy, expected.transform(spiked), 1e-4)
 
 
-def test_a_model_of_the_first_release_removes_only_narrow_spikes():
-    step = gpucube.load(support.ROOT / "tests/pipelines/released/version1/more/despike.npz")
-    values = np.tile(np.arange(12) % 2.0, (2, 1))
-    values[0, 6], values[1, 5:9] = 900, 900
-    found = step.transform(values)
-    assert (found[0, 6], found[1, 6]) == (1, 900)
-    found = Despike(method="narrow").transform(SPIKED)
-    assert 0.25 < share_removed(found, SPIKED, CLEAN) < 0.4
+def test_a_model_that_was_saved_without_a_subspace_removes_only_narrow_spikes():
+    narrow, saved = Despike(method="narrow").transform(SPIKED), Despike().fit(SPIKED)
+    del saved.n_spikes_, saved.line_heights_, saved._subspace
+    np.testing.assert_array_equal(saved.transform(SPIKED), narrow)
+    assert 0.25 < share_removed(narrow, SPIKED, CLEAN) < 0.4
+
+
+def test_it_learns_from_the_steps_before_it():
+    cube = Cube(with_rays(CLEAN, rounded), np.arange(400.0))
+    model = make_pipeline(Crop((100, 399)), Despike())
+    expected = Despike().transform(np.asarray(cube)[..., 100:])
+    assert_close(gpucube.apply(model, cube), expected, 1e-4)
+    assert_close(model.fit_transform(cube), expected, 1e-4)

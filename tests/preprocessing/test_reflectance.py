@@ -161,7 +161,7 @@ def test_the_full_scale_is_a_stored_value_and_is_saved(tmp_path):
     raw = counts(WHITE[0] / 10, 0)
     raw[5, 5, 5] = 4095
     cube = Cube(raw, scale=np.linspace(1e-4, 2e-4, 21), offset=0.01)
-    Reflectance(0.5).fit(cube).save(tmp_path / "a.npz")
+    Reflectance(0.4).fit(cube).save(tmp_path / "a.npz")
     assert lost(gpucube.load(tmp_path / "a.npz"), cube) == [[5, 5]]
 
 
