@@ -144,7 +144,7 @@ class Resample(Preprocessor):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Note the axis and the empty bands; of a list, whose axes may differ, the first's."""
-        vars(self).pop("_target_axis", None)
+        self.__dict__.pop("_target_axis", None)
         if is_path(self.target):  # the file may be gone when the model is loaded
             self._target_axis = _axis_in(self.target)
         return super().fit(X[0] if is_multiset(X) else X)

@@ -45,6 +45,8 @@ class Despike(Preprocessor):
         The height up to which a narrow peak is a real line; 0 in most bands.
     """
 
+    _subspace: rays.RaySubspace | None
+
     def __init__(
         self,
         threshold: float = 8.0,

@@ -95,7 +95,8 @@ def paired_axes(reference: Cube, cube: Cube, name: str) -> dict[int, np.ndarray 
     own, wanted, sizes = axes_of(reference), axes_of(cube), reference.shape[:-1]
     if not own.keys() & wanted.keys():
         return {axis: np.arange(size) for axis, size in enumerate(sizes)}
-    free, order = [key for key in own if key not in wanted], []
+    free = [key for key in own if key not in wanted]
+    order: list[str] = []
     for key in list(wanted)[::-1][: len(own)]:
         order.insert(0, key if key in own or not free else free.pop())
     if {*free, *order} != own.keys():
@@ -103,7 +104,7 @@ def paired_axes(reference: Cube, cube: Cube, name: str) -> dict[int, np.ndarray 
             f"{name} runs along {', '.join(own)}, and the cube along {', '.join(wanted)}: a line "
             "must follow the cube's last spatial axis, so transpose the cube."
         )
-    paired = {}
+    paired: dict[int, np.ndarray | None] = {}
     for key in (*free, *order):
         axis, has, needs = list(own).index(key), own[key], wanted.get(key)
         is_scan = key != order[-1] and needs is not None and len(needs) != sizes[axis]

@@ -21,6 +21,8 @@ _MOST_COMPONENTS = 32
 _WIDEST, _MOST_RAYS = 8, 4  # bands at a ray's foot, and rays in a spectrum
 _ROUNDS = 2  # in which rays are taken out, so that they do not pull the model towards them
 _LENIENCE = 1.5  # a real line must be seen to recur even where it only just passes for a ray
+_MARGIN = 1.2  # over the largest eigenvalue that noise alone gives
+_NORMAL_99 = 2.58  # deviations that hold 99% of normal noise
 _ROUNDING = 1e-4  # of the largest values: the least noise
 # A spectrum of more leverage has a component to itself, and would vouch for its own flaws.
 _LONE, _MOST_REFITS = 0.5, 4
@@ -88,7 +90,9 @@ def subspace_of(table: np.ndarray) -> RaySubspace | None:
     spectra = scores.T @ table
     sizes = np.abs(table - scores @ spectra) / np.sqrt(1 - scores.shape[1] / len(table))
     # Shot noise is larger in the few spectra that have a line in the band.
-    misfit = np.maximum(np.sqrt((sizes**2).mean(axis=0)), np.quantile(sizes, 0.99, axis=0) / 2.58)
+    misfit = np.maximum(
+        np.sqrt((sizes**2).mean(axis=0)), np.quantile(sizes, 0.99, axis=0) / _NORMAL_99
+    )
     noise = np.maximum(misfit, _along_bands(misfit)).clip(quantum / 2)
     return RaySubspace(np.linalg.qr((spectra / noise).T)[0].T, noise * unit, float(quantum * unit))
 
@@ -99,7 +103,7 @@ def _scores(whitened: np.ndarray) -> np.ndarray:
     most = min(count // 4, n_bands // 6, _MOST_COMPONENTS)
     gram = whitened @ whitened.T
     squares, vectors = linalg.eigh(gram, subset_by_index=(count - most, count - 1))
-    return vectors[:, squares >= min(1.2 * (count**0.5 + n_bands**0.5) ** 2, squares[-1])]
+    return vectors[:, squares >= min(_MARGIN * (count**0.5 + n_bands**0.5) ** 2, squares[-1])]
 
 
 def _along_bands(noise: np.ndarray) -> np.ndarray:
@@ -112,7 +116,7 @@ def step(
 ) -> "Despiking":
     stretches, threshold, boxes, lines, subspace = settings
     real, by_shape = pixels.real, (threshold, boxes, listed(lines))
-    fields: tuple[Any, ...] = reader_of(pixels, good, good), len(good), stretches, *by_shape
+    fields = reader_of(pixels, good, good), len(good), stretches, *by_shape
     if subspace is None:
         return Despiking(*fields)
     least = np.maximum(lines, threshold * subspace.quantum).astype(real)
@@ -122,8 +126,8 @@ def step(
     eager = replace(lenient, threshold=threshold / 2, most=len(good))
     rounds = (*[eager] * _ROUNDS, lenient if is_lenient else strict)
     relative = subspace.noise / subspace.noise.max()
-    matrices = (subspace.basis / relative).T, subspace.basis * relative
-    return _WithSubspace(*fields, *(Projection.plain(matrix, real) for matrix in matrices), rounds)
+    scores = Projection.plain((subspace.basis / relative).T, real)
+    return _WithSubspace(*fields, scores, Projection.plain(subspace.basis * relative, real), rounds)
 
 
 @dataclass(frozen=True)

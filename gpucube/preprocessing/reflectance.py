@@ -109,7 +109,7 @@ class Reflectance(Preprocessor):
         return {"dark": 0.0 if self.dark is None else self.dark, "white": self.white}
 
     def _study(self, pixels: Spectra, cube: Cube, is_fit: bool) -> None:
-        vars(self).pop("full_scale_", None)
+        self.__dict__.pop("full_scale_", None)
         if is_auto(self.saturation):
             opened = [pairing.opened(given, name, cube) for name, given in self._given().items()]
             if found := saturation.full_scale(pixels, cube, opened):
@@ -167,7 +167,7 @@ class Reflectance(Preprocessor):
     def _learn(self, cube: Cube) -> None:
         self.dark_, self.white_, self.dead_ = self._measured(cube)
         self.n_dead_ = int(self.dead_.sum())
-        vars(self).pop("_axes", None)
+        self.__dict__.pop("_axes", None)
         if self.dead_.ndim > 1 and (axes := pairing.axes_of(cube)):
             self._axes = dict(list(axes.items())[1 - self.dead_.ndim :])
 
@@ -185,7 +185,8 @@ class Reflectance(Preprocessor):
         gain = 1 / np.where(is_live, white - dark, np.inf)
         gain[mends.is_lost] = np.nan
         tables = np.where(is_live, dark, 0), gain, self._ceiling(cube)
-        references = References(*tables, *mends[1:], *self._full_scale(cube))
+        fills = mends.starts, mends.bands, mends.shares
+        references = References(*tables, *fills, *self._full_scale(cube))
         recipe = partial(_step, good, references, found.white.shape[:-1], bool(self.absorbance))
         return Plan(Cube(bands_of(cube), good_bands=good), recipe)
 

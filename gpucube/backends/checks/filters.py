@@ -72,8 +72,8 @@ def mend(backend: Backend, dtype: np.dtype) -> Pairs:
         model, spiked = values + 0.1 * (-1) ** _AXIS, values.copy()
         spiked[:, 30:33] += [30, 90, 50]
         spiked[1::2, 4] += 90
-        given = (backend.xp.asarray(table.astype(dtype)) for table in (spiked, model))
-        backend.mend(*given, moved(backend, rays), clean, out)
+        table, fitted = (backend.xp.asarray(each.astype(dtype)) for each in (spiked, model))
+        backend.mend(table, fitted, moved(backend, rays), clean, out)
         values[::2, 30:33] = model[::2, 30:33]
         yield out, values
 
