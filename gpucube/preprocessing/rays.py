@@ -9,7 +9,7 @@ from scipy import linalg, ndimage
 from gpucube.backends.host.filters import NOISE_PER_DIFFERENCE, NOISE_STEPS
 from gpucube.backends.protocol import Array, Backend, Memory, Rays, Tile
 from gpucube.engine.bands import spread_pixels
-from gpucube.engine.gather import flag_valid, sample_of
+from gpucube.engine.gather import sample_of
 from gpucube.engine.saving import storable
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Projection
@@ -46,14 +46,16 @@ class Settings(NamedTuple):
 
 
 def sample_from(pixels: Spectra, good: np.ndarray) -> Spectra | None:
-    """Pixels that are mostly valid; None, if there are too few to learn from."""
+    """Pixels that mostly hold more than zeros or no-data; None, if too few do to learn from."""
     size = int(np.clip(_SAMPLE_VALUES // len(good), 4 * _FEWEST, _SAMPLE))
-    sample, decoding = pixels.subset(np.sort(spread_pixels(pixels, size))), pixels.decoding(good)
-    if 2 * flag_valid(sample, decoding).sum() > size:
+    summing = Projection.of(pixels.decoding(good), np.ones((len(good), 1)))
+    sample = pixels.subset(np.sort(spread_pixels(pixels, size)))
+    if 2 * (np.abs(sample.collect(summing)) > 0).sum() > size:
         return sample
-    if (n_valid := (valid := flag_valid(pixels, decoding)).sum()) < _FEWEST:
+    has_values = np.abs(pixels.collect(summing)[:, 0]) > 0
+    if (count := int(has_values.sum())) < _FEWEST:
         return None
-    chosen = sample_of(pixels, valid, min(size, n_valid), np.random.RandomState(0))
+    chosen = sample_of(pixels, has_values, min(size, count), np.random.RandomState(0))
     return pixels.subset(np.flatnonzero(chosen))
 
 

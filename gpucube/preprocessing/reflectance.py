@@ -184,9 +184,9 @@ class Reflectance(Preprocessor):
         mends, is_live = detector.mends_of(dead, good, axis), good & ~dead
         gain = 1 / np.where(is_live, white - dark, np.inf)
         gain[mends.is_lost] = np.nan
-        tables = np.where(is_live, dark, 0), gain, self._ceiling(cube)
+        dark, ceiling = np.where(is_live, dark, 0), self._ceiling(cube)
         fills = mends.starts, mends.bands, mends.shares
-        references = References(*tables, *fills, *self._full_scale(cube))
+        references = References(dark, gain, ceiling, *fills, *self._full_scale(cube))
         recipe = partial(_step, good, references, found.white.shape[:-1], bool(self.absorbance))
         return Plan(Cube(bands_of(cube), good_bands=good), recipe)
 

@@ -85,8 +85,9 @@ def test_a_few_spectra_lose_rays_by_their_shape():
     np.testing.assert_array_equal(Despike().transform(CLEAN[0, :15]), CLEAN[0, :15])
 
 
-def test_a_mostly_masked_map_is_learnt_from_its_valid_pixels():
-    values = np.full((20, 300, 400), np.nan, "f4")
+@pytest.mark.parametrize("fill", [np.nan, 0])
+def test_a_mostly_empty_map_is_learnt_from_its_other_pixels(fill):
+    values = np.full((20, 300, 400), fill, "f4")
     values[:, :4] = spiked = with_rays(CLEAN[:, :4].copy(), rounded)
     assert share_removed(Despike().transform(values)[:, :4], spiked, CLEAN[:, :4]) >= 0.95
 
