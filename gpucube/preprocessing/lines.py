@@ -8,6 +8,7 @@ from scipy.ndimage import percentile_filter
 from scipy.spatial import KDTree
 from scipy.special import gammainc
 
+from gpucube.backends import to_host
 from gpucube.backends.protocol import Backend, Memory, Tile
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Reduction
@@ -45,8 +46,10 @@ class _Changing(Reduction):
         table = reader.new(backend, tile, reader.decoding.gain.dtype)
         self.step.filter(backend, table, mended := xp.empty(table.shape, table.dtype))
         table -= mended
-        places = xp.flatnonzero(xp.abs(table) > 0)
-        return [places + tile.start * reader.width, table.reshape(-1).take(places)]
+        if not len(places := xp.flatnonzero(xp.abs(table) > 0)):
+            return []
+        heights = table.reshape(-1).take(places)
+        return [to_host(places) + tile.start * reader.width, to_host(heights)]
 
     def merge(self, backend: Backend, total: Any, part: Any) -> Any:
         parts = total if isinstance(total, list) else list(total)
@@ -55,7 +58,7 @@ class _Changing(Reduction):
 
 
 def changes_by(step: AlongStretches, pixels: Spectra) -> Changes:
-    parts = pixels.reduce(_Changing(step))
+    parts = pixels.reduce(_Changing(step)) or [np.empty(0, np.int64), np.empty(0)]
     places, heights = np.concatenate(parts[::2]), np.concatenate(parts[1::2])
     return Changes(*np.divmod(places, step.reader.width), heights)
 

@@ -209,7 +209,7 @@ def _step(
     part: Part,
 ) -> InPlace:
     with np.errstate(over="ignore"):
-        tables = [
+        tables: list[Any] = [
             a.astype(pixels.real) if isinstance(a, np.ndarray) and a.dtype.kind == "f" else a
             for a in vars(references).values()
         ]
