@@ -19,16 +19,17 @@ from gpucube import io
 from gpucube.backends import check_name
 from gpucube.backends.threads import thread_count
 from gpucube.cli import classes
-from gpucube.cli.job import NODATA, check_folder
+from gpucube.cli.folder import check_folder
+from gpucube.cli.job import NODATA
 from gpucube.cli.messages import complain, explained, warn
-from gpucube.cli.options import Shared
+from gpucube.cli.options import SUFFIXES, Shared
 from gpucube.cli.steps import SHAPING, merged
 from gpucube.cube import Cube, identities
 from gpucube.engine.budget import parse_size
 from gpucube.engine.progress import progress, report
 from gpucube.engine.results import deliver
 from gpucube.errors import BackendError, FormatError, InputError, OutputExistsError
-from gpucube.io import formats, output
+from gpucube.io import formats, output, publishing
 from gpucube.io.guards import files_in
 from gpucube.layout import runs
 from gpucube.pipelines.models import load, steps_of
@@ -43,6 +44,7 @@ class _Item(NamedTuple):
     result: Path
     origin: str
     overwrite: bool
+    outdated: list[Path]
 
 
 class Batch:
@@ -109,23 +111,34 @@ class Batch:
         if claimed not in (None, origin):
             raise OutputExistsError(f"{result} is another cube's result: apply this one apart.")
         self._claimed[result] = origin
+        publishing.recover(result.parent)
         found = output.origin_of(result)
         if claimed or (found == origin and not self._overwrite and _is_whole(result)):
             return None
         files, overwrite = output.files_of(result), self._overwrite or found == origin
         output.check_free(files, self._inputs, overwrite=True)
+        outdated = self._in_other_formats(result, origin)
         for file in filter(Path.exists, () if overwrite else files[::-1]):
-            if found and found.split()[0] == origin.split()[0]:
-                raise OutputExistsError(
-                    f"{file} is from another model, other options or an earlier state of this "
-                    "cube: use another folder, or pass overwrite=True."
-                )
+            if _is_of_one_cube(found, origin):
+                raise _outdated(file)
             raise OutputExistsError(
                 f"{file} exists, and is not this cube's result: use another folder, or delete it."
             )
         if cube.is_lazy and not cube.slab_bytes:
             self._read(cube)
-        return _Item(path, cube, result, origin, overwrite)
+        return _Item(path, cube, result, origin, overwrite, outdated)
+
+    def _in_other_formats(self, result: Path, origin: str) -> list[Path]:
+        """This cube's earlier results that --overwrite removes. Without it, they must be right."""
+        outdated = []
+        for other in filter(Path.exists, map(result.with_suffix, SUFFIXES.values())):
+            if other != result and _is_of_one_cube(found := output.origin_of(other), origin):
+                if self._overwrite:
+                    output.check_free(output.files_of(other), self._inputs, overwrite=True)
+                    outdated.append(other)
+                elif found != origin:
+                    raise _outdated(other)
+        return outdated
 
     def _origin(self, cube: Cube) -> str:
         """Two digests: of which cube it is, and of all else that decides its result."""
@@ -156,9 +169,22 @@ class Batch:
                 entries=(work.result.entries or {}) | entries | {output.ORIGIN: item.origin},
             )
             (written,) = deliver(work.pixels, step, result, overwrite=item.overwrite)
+        for other in item.outdated:
+            output.remove(other)
         if _is_empty(Cube(written, nodata=entries.get("data ignore value"))):
             warn(f"{item.path}: no pixel is valid, so its result is empty: look for an empty band.")
         return "Done"
+
+
+def _is_of_one_cube(found: str | None, origin: str) -> bool:
+    return (found or "").split()[:1] == origin.split()[:1]
+
+
+def _outdated(file: Path) -> OutputExistsError:
+    return OutputExistsError(
+        f"{file} is from another model, other options or an earlier state of this cube: use "
+        "another folder, or pass overwrite=True."
+    )
 
 
 def _states(files: list[Path]) -> list[tuple[int, int]]:

@@ -17,14 +17,13 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 
 from gpucube import __version__
-from gpucube.cli import report
+from gpucube.cli import folder, report
 from gpucube.cli.options import SUFFIXES, Shared
 from gpucube.cli.steps import applied
-from gpucube.cube import Cube, identities
+from gpucube.cube import Cube
 from gpucube.engine.bands import probe
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
-from gpucube.errors import OutputExistsError
 from gpucube.io import output
 from gpucube.notebook import spans
 from gpucube.pipelines.models import save
@@ -119,36 +118,22 @@ def run(
     cubes: list[Cube], settings: dict[str, Any], stages: Sequence[Stage], out: Path, shared: Shared
 ) -> Job:
     """Write everything into a hidden folder, and move it into place only once it is complete."""
-    check_folder(out)
     settings, steps = settings | shared.settings, shared.transformers()
     # The summary goes last, and so marks a whole result.
     names = [_with_suffix(name, settings) for stage in stages for name in stage.files]
-    names += ["report.html", "summary.json"]
+    names += ["report.html", folder.SUMMARY]
     inputs = [*(p for cube in cubes for p in cube.paths), *(p for s in stages for p in s.inputs)]
-    inputs += shared.steps.files
     for name in names:
-        output.check_free(_files(out, [name]), identities(inputs), shared.overwrite)
         output.check_writable(out / name, cubes[0])
-    with output.draft_in(out) as folder:
-        folder.mkdir()
-        job = Job(cubes, steps, settings, folder)
+    with folder.replacing(out, names, inputs + shared.steps.files, shared.overwrite) as draft:
+        job = Job(cubes, steps, settings, draft)
+        job.summary["files"] = [path.name for path in folder.files_of(out, names)]
         _work(job, stages)
-        output.publish(_files(job.folder, names), _files(out, names))
     return job
-
-
-def check_folder(out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise OutputExistsError(f"{out} is a file: give --out a folder.")
 
 
 def _with_suffix(name: str, settings: dict[str, Any]) -> str:
     return name if "." in name else name + SUFFIXES[settings["format"]]
-
-
-def _files(folder: Path, names: list[str]) -> list[Path]:
-    groups = (output.files_of(folder / n) if n.endswith(".hdr") else [folder / n] for n in names)
-    return [path for group in groups for path in group]
 
 
 def _work(job: Job, stages: Sequence[Stage]) -> None:
@@ -175,7 +160,7 @@ def _work(job: Job, stages: Sequence[Stage]) -> None:
         **job.summary,
         "timings_seconds": job.seconds,
     }
-    (job.folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
+    (job.folder / folder.SUMMARY).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
 
 def _suspect_border(job: Job, pixels: Spectra) -> None:

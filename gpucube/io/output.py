@@ -15,12 +15,21 @@ import numpy as np
 from gpucube.backends.host.centres import MISSING
 from gpucube.cube import Cube, identities
 from gpucube.errors import FormatError, InputError, OutputExistsError
-from gpucube.io import envi, geotiff, npy, zarr_store
+from gpucube.io import envi, geotiff, npy, publishing, zarr_store
 
 FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 ORIGIN = "gpucube origin"  # the entry that says what a result was made from
 _CONVERTED: dict[str, Any] = {".tif": geotiff, ".tiff": geotiff, ".zarr": zarr_store}
 _DRAFTS: set[Path] = set()
+# What GDAL, ENVI and ArcGIS keep beside an image, and would take to describe a new one of its name:
+# overviews, masks, statistics and class tables, which follow its name; and what follows its stem.
+_LAYERS = ("", ".ovr", ".OVR", ".ovr.ovr", ".msk", ".MSK", ".msk.ovr")
+_AFTER_NAME = (
+    *(layer + end for layer in _LAYERS for end in ("", ".aux.xml") if layer + end),
+    *(".aux", ".enp", ".sta", ".vat.dbf", ".vat.cpg"),
+)
+_AFTER_STEM, _WORLD_FILES = (".sta", ".stx", ".rrd"), (".tfw", ".tifw", ".tiffw", ".wld")
+_NO_IMAGES = (".hdr", ".npy", ".npz", ".csv", ".json", ".html")
 
 
 def files_of(path: Path) -> list[Path]:
@@ -58,6 +67,7 @@ def origin_of(path: Path) -> str | None:
 def check_free(paths: Sequence[Path], inputs: Set[tuple[int, int]], overwrite: bool) -> None:
     """`inputs` holds the `identities` of the files that are being read."""
     for path in paths:
+        publishing.recover(path.parent)
         stored = list(path.rglob("*")) if path.suffix.lower() == ".zarr" and inputs else []
         if identities([path, *path.resolve().parents, *stored]) & inputs:
             raise OutputExistsError(
@@ -81,39 +91,43 @@ def check_free(paths: Sequence[Path], inputs: Set[tuple[int, int]], overwrite: b
             raise OutputExistsError(f"{path} exists: use another name, or pass overwrite=True.")
 
 
-def publish(drafts: Sequence[Path], paths: Sequence[Path]) -> None:
-    """Rename drafts in order. Old files go first, so that old and new never stand together."""
-    with ExitStack() as discarded:
-        for path in reversed(paths):
-            if path.is_dir() or (path.exists() and drafts[paths.index(path)].is_dir()):
-                path.replace(discarded.enter_context(draft_in(path.parent)))
-            elif path != paths[0]:
-                path.unlink(missing_ok=True)
-            if _CONVERTED.get(path.suffix.lower()) is geotiff:
-                for ending in geotiff.SIDECARS:
-                    Path(f"{path}{ending}").unlink(missing_ok=True)
-        for draft, path in zip(drafts, paths, strict=True):
-            draft.replace(path)
+def publish(drafts: Sequence[Path], paths: Sequence[Path], outdated: Sequence[Path] = ()) -> None:
+    """In one `publishing.locked` folder. What described the earlier files goes with them."""
+    gone = [*outdated, *(file for path in (*paths, *outdated) for file in _sidecars(path))]
+    named = {path.name: draft for path, draft in zip(paths, drafts, strict=True)}
+    publishing.publish((paths or outdated)[0].parent, named, [path.name for path in gone])
+
+
+def _sidecars(path: Path) -> list[Path]:
+    if path.suffix.lower() in _NO_IMAGES:
+        return []
+    found = [Path(f"{path}{ending}") for ending in _AFTER_NAME]
+    if path.is_file():
+        is_tiff = _CONVERTED.get(path.suffix.lower()) is geotiff
+        found += map(path.with_suffix, _AFTER_STEM + _WORLD_FILES * is_tiff)
+        with suppress(OSError), (overviews := path.with_suffix(".aux")).open("rb") as file:
+            found += [overviews] * (file.read(15) == b"EHFA_HEADER_TAG")  # LaTeX has .aux files too
+    return list(filter(Path.is_file, found))
 
 
 @contextmanager
-def draft_in(folder: Path) -> Iterator[Path]:
+def draft_in(folder: Path, ending: str = ".partial") -> Iterator[Path]:
     """A hidden name for a file or a folder. Whatever still has it at the end is removed."""
     folder.mkdir(parents=True, exist_ok=True)
-    _DRAFTS.add(draft := folder / f".{uuid.uuid4().hex}.partial")
+    _DRAFTS.add(draft := folder / f".{uuid.uuid4().hex}{ending}")
     try:
         yield draft
     finally:
-        _discard(draft)
+        discard(draft)
 
 
 def discard_drafts() -> None:
     """For a process that is about to end without unwinding."""
     for draft in list(_DRAFTS):
-        _discard(draft)
+        discard(draft)
 
 
-def _discard(draft: Path) -> None:
+def discard(draft: Path) -> None:
     shutil.rmtree(draft, ignore_errors=True)
     with suppress(OSError):
         draft.unlink()
@@ -132,8 +146,15 @@ def drafted(paths: list[Path], inputs: Sequence[Path], overwrite: bool) -> Itera
             if error.errno in FULL:  # it names no file, or only a draft
                 raise OSError(error.errno, error.strerror, str(paths[-1])) from None
             raise
-        check_free(paths, identities(inputs), overwrite)
-        publish(drafts, paths)
+        with publishing.locked(paths[0].parent):
+            check_free(paths, identities(inputs), overwrite)
+            publish(drafts, paths)
+
+
+def remove(path: Path) -> None:
+    """Remove a result, with what describes it."""
+    with publishing.locked(path.parent):
+        publish([], [], files_of(path))
 
 
 @contextmanager
