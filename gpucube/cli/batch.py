@@ -23,6 +23,7 @@ from gpucube.cli.folder import check_folder
 from gpucube.cli.job import NODATA
 from gpucube.cli.messages import complain, explained, warn
 from gpucube.cli.options import SUFFIXES, Shared
+from gpucube.cli.screening import Screening
 from gpucube.cli.steps import SHAPING, merged
 from gpucube.cube import Cube, identities
 from gpucube.engine.budget import parse_size
@@ -32,6 +33,7 @@ from gpucube.errors import BackendError, FormatError, InputError, OutputExistsEr
 from gpucube.io import formats, output, publishing
 from gpucube.io.guards import files_in
 from gpucube.layout import runs
+from gpucube.notebook import spans
 from gpucube.pipelines.models import load, steps_of
 from gpucube.pipelines.streaming import Chain
 
@@ -66,9 +68,11 @@ class Batch:
         self._reading = reading = reading._replace(nodata=nodata)
         with model.open("rb") as file:
             self._recipe = hashlib.file_digest(file, "sha256")
-        options = *reading._replace(scheduler=None)[:-1], *filter(None, [reading.shape])
+        bad_bands = reading.bad_bands and ",".join(reading.bad_bands)
+        options = *reading[:3], bad_bands, None, *filter(None, [reading.shape, shared.keep_fill])
         self._recipe.update(repr((self._chain.method, *options)).encode())
-        self._files = shared.steps.files
+        self._files, self._shared = shared.steps.files, shared
+        self._first = steps[0]
         if shared.steps.given:
             self._recipe.update(repr((shared.steps.given, _states(self._files))).encode())
         self._overwrite, self._stopped = shared.overwrite, Event()
@@ -156,10 +160,27 @@ class Batch:
                     if self._stopped.is_set() or not file.readinto(piece):
                         break
 
+    def _screened(self, item: _Item) -> Cube:
+        """The model has chosen its bands, so those without signal can only be named."""
+        screening, cube = Screening(self._shared), item.cube
+        used = getattr(self._first, "good_bands_", ())
+        seen = Cube(cube, good_bands=used) if len(used) == cube.n_bands else cube
+        seen = screening.without_fills(seen)
+        if type(self._first).__name__ != "Reflectance":  # counts are judged only once calibrated
+            screening.dead_bands(seen)
+        for text in screening.about_fills.values():
+            warn(f"{item.path}: {text}.")
+        if screening.bands:
+            warn(
+                f"{item.path}: bands {screening.named_bands} hold no signal, but the model uses "
+                f"them: fit it again with --bad-bands {spans(screening.bands).replace(' ', '')}."
+            )
+        return Cube(cube, valid=seen.valid)
+
     def _compute(self, item: _Item | None) -> str:
         if item is None:
             return "Skipped"
-        with progress(lambda *_: None), self._chain.pending(item.cube) as work:
+        with progress(lambda *_: None), self._chain.pending(self._screened(item)) as work:
             step, entries = work.step, dict[str, Any]()
             if self._chain.method == "predict" and not is_regressor(last := self._chain.last):
                 labels = last._places(work.pixels) if is_classifier(last) else step

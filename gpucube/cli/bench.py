@@ -12,6 +12,7 @@ from gpucube.bench.jobs import core_jobs
 from gpucube.bench.running import Subject, machine
 from gpucube.cli import display
 from gpucube.cli.job import finite
+from gpucube.cli.screening import Screening
 from gpucube.cube import Cube, identities
 from gpucube.errors import InputError
 from gpucube.io import output
@@ -62,4 +63,7 @@ def _subject(cube: Cube | None, settings: dict[str, Any]) -> Subject:
     if cube is None:
         return Subject.synthetic(settings["side"], settings["bands"], settings["endmembers"] or 8)
     lines = max(1, _MOST_VALUES * len(cube) // max(1, cube.n_pixels * cube.n_bands))
-    return Subject.of(cube[max(0, len(cube) - lines) // 2 :][:lines], settings["endmembers"])
+    screening = Screening(settings["shared"])
+    (middle,) = screening.cleaned([cube[max(0, len(cube) - lines) // 2 :][:lines]], [])
+    display.table(screening.facts)
+    return Subject.of(middle, settings["endmembers"])

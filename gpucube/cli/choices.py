@@ -51,7 +51,7 @@ def reducer(job: Job, pixels: Spectra, name: str, option: str) -> Any:
 
 
 def configured(job: Job, model: Any) -> Any:
-    known = sorted(set(model.get_params()) - _HAVE_OPTIONS)
+    known, seen = sorted(set(model.get_params()) - _HAVE_OPTIONS), set[str]()
     for setting in job.settings["parameters"]:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if (name := name.replace("-", "_")) not in known or not equals:
@@ -59,6 +59,9 @@ def configured(job: Job, model: Any) -> Any:
                 f"{type(model).__name__} has no setting {setting!r}: --set takes NAME=VALUE, with "
                 f"the names {', '.join(map(repr, known))}."
             )
+        if name in seen:
+            raise InputError(f"The setting {name!r} is given twice: give it one value.")
+        seen.add(name)
         model.set_params(**{name: value_of(text)})
     return model
 

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from gpucube import io
-from gpucube.cli import choices, figures, library
+from gpucube.cli import choices, figures, matching
 from gpucube.cli.classes import as_classes, legend_of
 from gpucube.cli.job import MODEL, Job, Stage, finite
+from gpucube.cli.libraries import Libraries
 from gpucube.cli.report import Section
-from gpucube.cli.sections import picture
+from gpucube.cli.sections import largest, picture
 from gpucube.cube import Cube
+from gpucube.engine.bands import choose_bands
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.supervised.classifier import class_names
 from gpucube.supervised.targets import amounts_in
-from gpucube.unmixing.library import Endmembers, Library
+from gpucube.unmixing.library import sample_of
 
 _BY_SPECTRA = {"nearest-mean": "NearestMean", "angle": "NearestMean"}
 _CALIBRATIONS = {"pls": "PLS", "pcr": "PCR"}
@@ -44,11 +46,9 @@ def stage(cube: Cube, settings: dict[str, Any]) -> Stage:
                 "--library goes with --method nearest-mean or angle, and without --labels, "
                 "--reduce and --components."
             )
-        if settings["method"] == "angle":
-            settings["library_scale"] = settings["library_scale"] or 1
-        spectra, matched = Library(settings["library"]), list[Endmembers]()
-        match = partial(library.match, spectra, matched)
-        return Stage((_LABELS, MODEL), partial(_by_library, matched), spectra.table.paths, match)
+        libraries = Libraries(settings, needs_scale=settings["method"] != "angle")
+        files = (_LABELS, *matching.FILES[settings["method"]], MODEL)
+        return Stage(files, partial(_by_library, libraries), libraries.paths, libraries.match)
     if not settings["labels"] and cube.labels is None:
         raise InputError("This cube has no labels of its own: add --labels or --library.")
     y = io.open(Path(settings["labels"])) if settings["labels"] else cube.labels
@@ -64,14 +64,17 @@ def _model(job: Job, **parameters: Any) -> Any:
     return choices.configured(job, model.set_params(**parameters))
 
 
-def _by_library(matched: list[Endmembers], job: Job, pixels: Spectra) -> None:
-    model = choices.fit(
-        job, _model(job, spectra=matched[0].spectra, names=matched[0].names), pixels
-    )
+def _by_library(libraries: Libraries, job: Job, pixels: Spectra) -> None:
+    spectra, names = libraries.found.spectra, libraries.found.names
+    good = choose_bands(pixels, pixels.cube.good_bands & ~np.isnan(spectra).any(axis=0))
+    sample = sample_of(pixels, good)[:, good]
+    limit = matching.usual_limit(sample, job.settings["method"])
+    model = choices.fit(job, _model(job, spectra=spectra, names=names, max_distance=limit), pixels)
     job.save(model)
     choices.describe(job, model)
-    job.facts["Bands used"] = str(model.good_bands_.sum())
     _map_classes(job, model, pixels)
+    matching.write_matches(job, model, pixels, sample)
+    libraries.describe(job, good)
 
 
 def _by_labels(y: Any, job: Job, pixels: Spectra) -> None:
@@ -100,8 +103,9 @@ def _calibrate(y: Any, job: Job, pixels: Spectra) -> None:
     with job.timed("amounts"):
         (amounts,) = deliver(fewer, model._amounts(fewer), Result(list(names), job.path(_AMOUNTS)))
     job.left_out(model, int(np.isnan(amounts[..., 0]).sum()))
-    draw = partial(figures.scores, amounts[..., : figures.MOST_PANELS])
-    job.sections.append(Section("Amounts", f"As predicted.{figures.remarks(amounts)}", draw))
+    shown, some = largest([amounts])
+    text = f"As predicted.{some}{figures.remarks(amounts)}"
+    job.sections.append(Section("Amounts", text, partial(figures.scores, amounts[..., shown])))
 
 
 def _record(job: Job, model: Any, score: float, name: str, form: str) -> None:
@@ -124,6 +128,7 @@ def _map_classes(job: Job, model: Any, pixels: Spectra) -> None:
     ]
     job.facts["Classes"] = str(len(model.classes_))
     if legend.has_rest:
-        job.facts["Rejected"] = f"{sizes[-1]:,} pixels"
+        job.facts["Rejected"] = f"{sizes[-1]:,} pixels ({sizes[-1] / max(sizes[1:].sum(), 1):.0%})"
+        job.summary["rejected_pixels"] = int(sizes[-1])
     text = "Each pixel in the colour of its class"
     job.sections.append(picture("Classes", text, image, legend.colours, job.cube, legend.names))

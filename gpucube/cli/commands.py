@@ -1,6 +1,7 @@
 """The commands and their options. Each imports its work late, so that `--help` is quick."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,11 @@ from gpucube.cli.options import (
     BandAxis,
     CubePath,
     Jobs,
+    KeepBands,
+    KeepFill,
+    LibraryBandAxis,
+    LibraryScale,
+    LibraryVariable,
     MemoryLimit,
     Metric,
     Nodata,
@@ -31,10 +37,17 @@ from gpucube.cli.options import (
     Variable,
     with_shared,
 )
+from gpucube.cli.repeats import Command
 from gpucube.cli.running import run_stages
 from gpucube.cli.scheduler import connected
 
+_TIMED = "pca,vca,nnls,kmeans,hdbscan,mcr"
+
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    return app.command(cls=Command)(function)
 
 
 @app.callback(invoke_without_command=True)
@@ -48,7 +61,7 @@ def _top(
         raise typer.Exit
 
 
-@app.command()
+@command
 @with_shared
 def analyze(
     shared: Shared,
@@ -83,20 +96,21 @@ def analyze(
     run_stages([shared.reading.open(path)], settings, stages, out, shared)
 
 
-@app.command()
+@command
 @with_shared
 def unmix(
     shared: Shared,
     path: CubePath,
     library: Annotated[
-        Path, Option(metavar="FILE", help="Named spectra: a text table or an ENVI library.")
+        list[Path],
+        Option(
+            metavar="FILE", help="Named spectra: a text table or an ENVI library. Repeat for more."
+        ),
     ],
     out: Out,
-    library_scale: Annotated[
-        float | None, Option(help="Multiplies the library, to bring it to the cube's units.")
-    ] = None,
-    library_variable: Annotated[str | None, Option(help="--variable, for the library.")] = None,
-    library_band_axis: Annotated[int | None, Option(help="--band-axis, for the library.")] = None,
+    library_scale: LibraryScale = None,
+    library_variable: LibraryVariable = None,
+    library_band_axis: LibraryBandAxis = None,
     sum_to_one: SumToOne = False,
 ) -> None:
     """Map the abundances of a library's spectra in a cube, and write a report."""
@@ -104,15 +118,17 @@ def unmix(
 
     settings = {
         "cube": str(path),
-        "library": str(library),
+        "library": list(map(str, library)),
         "library_scale": library_scale,
+        "library_variable": library_variable,
+        "library_band_axis": library_band_axis,
         "sum_to_one": sum_to_one,
     }
-    stages = [stage(library, library_variable, library_band_axis)]
+    stages = [stage(settings)]
     run_stages([shared.reading.open(path)], settings, stages, out, shared)
 
 
-@app.command()
+@command
 @with_shared
 def kmeans(
     shared: Shared,
@@ -131,7 +147,7 @@ def kmeans(
     run_stages([shared.reading.open(path)], settings, [kmeans.stage()], out, shared)
 
 
-@app.command()
+@command
 @with_shared
 def hdbscan(
     shared: Shared,
@@ -175,7 +191,7 @@ def hdbscan(
     run_stages([shared.reading.open(path)], settings, [hdbscan.STAGE], out, shared)
 
 
-@app.command()
+@command
 @with_shared
 def mcr(
     shared: Shared,
@@ -225,10 +241,10 @@ def mcr(
 
 
 for _command in general.COMMANDS:
-    app.command()(_command)
+    command(_command)
 
 
-@app.command()
+@command
 @with_shared
 def apply(
     shared: Shared,
@@ -249,7 +265,7 @@ def apply(
     raise typer.Exit(1 if facts["Failed"] else 0)
 
 
-@app.command()
+@command
 def demo(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder for the results. Default: a new one.")
@@ -285,7 +301,7 @@ def demo(
     display.comparison(out, truth)
 
 
-@app.command()
+@command
 def bench(
     path: Annotated[
         Path | None, Argument(metavar="[CUBE]", help="Your own cube. Default: a synthetic scene.")
@@ -294,7 +310,7 @@ def bench(
         Path | None,
         Option("--json", "--out", metavar="FILE", help="Also write the figures as JSON."),
     ] = None,
-    methods: Annotated[str, Option(help="Which to time.")] = "pca,vca,nnls,kmeans,hdbscan,mcr",
+    methods: Annotated[list[str] | None, Option(help=f"Which to time. Default: {_TIMED}.")] = None,
     side: Annotated[int, Option(min=16, max=4096, help="The scene's width in pixels.")] = 700,
     bands: Annotated[int, Option(min=4, max=8192, help="The scene's bands.")] = 224,
     endmembers: Annotated[
@@ -311,6 +327,8 @@ def bench(
     band_axis: BandAxis = None,
     nodata: Nodata = None,
     bad_bands: BadBands = None,
+    keep_fill: KeepFill = False,
+    keep_bands: KeepBands = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Time the six core methods on this machine, and check their results."""
@@ -319,20 +337,23 @@ def bench(
     cube = None if path is None else Reading(variable, band_axis, nodata, bad_bands).open(path)
     settings = {
         "cube": "synthetic scene" if path is None else str(path),
-        "methods": methods,
+        "methods": ",".join(methods or [_TIMED]),
         "side": side,
         "bands": bands,
         "endmembers": endmembers,
         "rounds": rounds,
         "resident": resident,
         "backend": backend,
+        "shared": Shared(
+            memory_limit=memory_limit, jobs=jobs, keep_fill=keep_fill, keep_bands=keep_bands
+        ),
         "options": {"memory_limit": memory_limit, "n_jobs": jobs},
     }
     with display.progress_bars(False):
         raise typer.Exit(0 if bench.run(cube, settings, out, overwrite) else 1)
 
 
-@app.command()
+@command
 def info(
     path: CubePath, variable: Variable = None, band_axis: BandAxis = None, shape: Shape = None
 ) -> None:
@@ -343,7 +364,7 @@ def info(
     display.table(overview.facts(Reading(variable, band_axis, shape=shape).open(path)))
 
 
-@app.command()
+@command
 def doctor() -> None:
     """Say which backends work, and check each GPU operation against the CPU."""
     from gpucube.cli.doctor import examine

@@ -34,7 +34,6 @@ def _detect(job: Job, pixels: Spectra) -> None:
     job.facts["Ellipsoids"] = str(len(model.means_))
     job.facts["Highest score"] = f"{values[0]:.5g} at {tuple(places[0])}; usual is {model.rank_}"
     good = (before or [model])[0].good_bands_
-    job.suspect_fill(places[:1], good, "the strangest pixel")
     spectra = np.where(good, [np.asarray(job.cube[tuple(p)]) for p in places[:_DRAWN]], np.nan)
     names = [f"{tuple(p)}: {v:.4g}" for p, v in zip(places[:_DRAWN], values, strict=False)]
     text = (

@@ -56,11 +56,11 @@ def classes(
     image: np.ndarray, colours: np.ndarray, like: Cube, names: Sequence[str] = ()
 ) -> Figure:
     """Classes from 1 on, and 0 for none."""
-    cube = plane(Cube(image[..., None], bottom_up=like.bottom_up))
+    cube = plane(like.with_bands(image[..., None]))
     shape = aspect_of(cube)
-    width = min(_WIDTH, 6 / shape)
+    width = min(_WIDTH, 7 / shape)
     figure = Figure(
-        (width + 1.5 * bool(names), max(width * shape + 0.5, 3.5 * bool(names))),
+        (max(width, 1) + 2 * bool(names), max(width * shape + 0.5, 3.5 * bool(names))),
         layout="constrained",
     )
     colours = np.vstack([np.zeros(3), colours])
@@ -72,9 +72,31 @@ def classes(
     return figure
 
 
-def spectra(rows: np.ndarray, names: list[str], cube: Cube, colours: Any = None) -> Figure:
+def spectra(rows: np.ndarray, names: Any, cube: Cube, colours: Any = None) -> Figure:
     figure, axes = _plot(4)
     plot.spectra(rows, cube, names=names, colours=colours, ax=axes)
+    return figure
+
+
+def residuals(by_band: np.ndarray, cube: Cube) -> Figure:
+    """The root mean square and the mean."""
+    figure, axes = _plot(3)
+    plot.spectra(by_band, cube, names=["root mean square", "mean"], colours=["C3", "C0"], ax=axes)
+    axes.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+    axes.set_ylabel("residual")
+    return figure
+
+
+def fits(pairs: np.ndarray, titles: list[str], cube: Cube) -> Figure:
+    """A panel for each observed spectrum and its fit."""
+    figure = Figure((_WIDTH, 2 * len(pairs)), layout="constrained")
+    for axes, pair, title in zip(
+        figure.subplots(len(pairs), sharex=True), pairs, titles, strict=True
+    ):
+        plot.spectra(pair, cube, names=["observed", "fitted"], colours=["0.2", "C1"], ax=axes)
+        axes.set_title(title, fontsize="medium", loc="left")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.label_outer()
     return figure
 
 
@@ -94,8 +116,7 @@ def tops(cube: Cube) -> np.ndarray:
 
 def remarks(cube: Cube) -> str:
     """What a picture of these maps leaves out."""
-    text = f" The first {MOST_PANELS} are shown." * (cube.n_bands > MOST_PANELS)
-    text += " This is the volume's middle slice." * (cube.ndim > 3)
+    text = " This is the volume's middle slice." * (cube.ndim > 3)
     is_shrunk = max(cube.shape[:-1]) > MOST_PIXELS and cube.ndim > 2
     return text + " Each dot shows the largest value of the pixels that it covers." * is_shrunk
 

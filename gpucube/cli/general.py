@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from gpucube.cli.options import CubePath, Out, Seed, Shared, with_shared
+from gpucube.cli.options import (
+    CubePath,
+    LibraryBandAxis,
+    LibraryScale,
+    LibraryVariable,
+    Out,
+    Seed,
+    Shared,
+    with_shared,
+)
 from gpucube.cli.running import run_stages
 
 REDUCERS = "pca, mnf, ica, sparse-pca, band-groups or gaussians"
@@ -74,7 +83,10 @@ def classify(
         ),
     ] = None,
     library: Annotated[
-        Path | None, Option(metavar="FILE", help="Or named spectra, for nearest-mean and angle.")
+        list[Path] | None,
+        Option(
+            metavar="FILE", help="Or named spectra, for angle and nearest-mean. Repeat for more."
+        ),
     ] = None,
     method: Annotated[
         str | None,
@@ -86,9 +98,9 @@ def classify(
     shrinkage: Annotated[
         str | None, Option(help="For lda and qda with few labels: from 0 to 1, or auto.")
     ] = None,
-    library_scale: Annotated[
-        float | None, Option(help="Multiplies the library, to bring it to the cube's units.")
-    ] = None,
+    library_scale: LibraryScale = None,
+    library_variable: LibraryVariable = None,
+    library_band_axis: LibraryBandAxis = None,
     reduce: Reduce = None,
     components: Components = None,
     parameters: Settings = None,
@@ -100,10 +112,12 @@ def classify(
     settings = {
         "cube": str(path),
         "labels": labels and str(labels),
-        "library": library and str(library),
+        "library": [str(own) for own in library or ()],
         "method": method or ("angle" if library else "lda"),
         "unlabelled": unlabelled,
         "library_scale": library_scale,
+        "library_variable": library_variable,
+        "library_band_axis": library_band_axis,
         "reduce": reduce,
         "components": components,
         "parameters": [*([f"shrinkage={shrinkage}"] if shrinkage else []), *(parameters or [])],

@@ -76,21 +76,10 @@ def _cluster(job: Job, pixels: Spectra) -> None:
     job.facts["Clusters"] = f"{count}: {hint}" if noise > _MUCH_NOISE else str(count)
     job.facts["Noise"] = f"{sizes[-1]:,} pixels ({noise:.0%})"
     job.left_out(model)
-    job.suspect_fill(_odd_pixels(model), model.good_bands_, "a cluster or an outlier")
     _illustrate(job, model, classes, filled, colours)
 
 
 STAGE = Stage((*_FILES, MODEL), _cluster)
-
-
-def _odd_pixels(model: HDBSCAN) -> Any:
-    """Where a fill value would show: the farthest outlier, and the core of each large cluster."""
-    cores = (
-        np.argmax((model.labels_ == k) & (model.probabilities_ == 1))
-        for k in range(min(model.n_clusters_, figures.MOST_PANELS))
-    )
-    places = [np.nanargmax(model.outlier_scores_), *cores]
-    return np.transpose(np.unravel_index(places, model.labels_.shape)).tolist()
 
 
 def _illustrate(job: Job, model: HDBSCAN, classes: Any, filled: Any, colours: Any) -> None:

@@ -5,8 +5,7 @@ import json
 import math
 import platform
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -19,9 +18,9 @@ from sklearn.pipeline import make_pipeline
 from gpucube import __version__
 from gpucube.cli import folder, report
 from gpucube.cli.options import SUFFIXES, Shared
+from gpucube.cli.screening import Screening
 from gpucube.cli.steps import applied
 from gpucube.cube import Cube
-from gpucube.engine.bands import probe
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
 from gpucube.io import output
@@ -40,6 +39,7 @@ class Job:
     steps: list[Any]  # of preprocessing
     settings: dict[str, Any]
     folder: Path
+    screening: Screening
     cubes: list[Cube] = field(default_factory=list)  # preprocessed
     summary: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)  # for the terminal and the report
@@ -78,20 +78,6 @@ class Job:
             self.facts["Bands left out"] = spans(bands)
             self.facts["No-data pixels"] = f"{n_missing:,}"
 
-    def suspect_fill(self, places: Iterable[Any], good_bands: np.ndarray, what: str) -> None:
-        """Point out a pixel that holds one value in every band: likely a fill, not a material."""
-        cube, self.summary["suspected_nodata"] = Cube(self.raw[0], scale=1, offset=0), None
-        good_bands = self.steps[0].good_bands_ if self.steps else good_bands
-        for place in places:
-            stored = np.asarray(cube[tuple(place)], np.float64)[good_bands]
-            if len(stored) > 2 and (stored == stored[0]).all():
-                return self.warn_of_fill(float(stored[0]), what)
-
-    def warn_of_fill(self, fill: float, what: str) -> None:
-        self.summary["suspected_nodata"] = fill
-        advice = f"if that means no data, run again with --nodata {fill:.9g}"
-        self.facts["Warning"] = f"{what} holds {fill:g} in every band: {advice}"
-
     def write_spectra(self, name: str, spectra: np.ndarray, names: Sequence[str]) -> None:
         """Write a table of one row for each band."""
         cube = self.cube
@@ -126,7 +112,7 @@ def run(
     for name in names:
         output.check_writable(out / name, cubes[0])
     with folder.replacing(out, names, inputs + shared.steps.files, shared.overwrite) as draft:
-        job = Job(cubes, steps, settings, draft)
+        job = Job(cubes, steps, settings, draft, Screening(shared))
         job.summary["files"] = [path.name for path in folder.files_of(out, names)]
         _work(job, stages)
     return job
@@ -137,15 +123,18 @@ def _with_suffix(name: str, settings: dict[str, Any]) -> str:
 
 
 def _work(job: Job, stages: Sequence[Stage]) -> None:
+    with job.timed("screening"):
+        job.raw = job.screening.cleaned(job.raw, job.steps)
+    job.summary |= job.screening.summary
     job.cubes = stages[0].preprocess(job)
     cube, settings = job.cube, job.settings
     with open_spectra(cube, *job.computing) as pixels:
         backend = pixels.backend_name
         job.facts |= {"Cube": " x ".join(map(str, job.raw[0].shape)), "Backend": backend}
+        job.facts |= job.screening.facts
         _describe_steps(job)
         for stage in stages:
             stage.run(job, pixels)
-        _suspect_border(job, pixels)
     with job.timed("report"):
         page = report.page(settings["cube"], job.facts, job.sections)
         (job.folder / "report.html").write_text(page, "utf-8")
@@ -163,23 +152,12 @@ def _work(job: Job, stages: Sequence[Stage]) -> None:
     (job.folder / folder.SUMMARY).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
 
-def _suspect_border(job: Job, pixels: Spectra) -> None:
-    """A fill that is common enough to turn up twice in the first look."""
-    if job.steps or "Warning" in job.facts:
-        return
-    sample, cube = probe(pixels, job.cube.good_bands), job.cube
-    used = ~np.isnan(sample).all(axis=0)
-    stored = ((sample - cube.offset) / np.where(cube.scale, cube.scale, 1))[:, used]
-    flat = Counter(row[0] for row in stored.tolist() if len(row) > 2 and len(set(row)) == 1)
-    for fill, times in flat.most_common(1):
-        if times > 1:
-            job.warn_of_fill(fill, "part of the cube")
-
-
 def _describe_steps(job: Job) -> None:
     if job.steps:
         names = ", ".join(type(step).__name__ for step in job.steps)
         job.facts["Preprocessing"] = f"{names}, to {job.cube.n_bands} bands"
+    for count in (step.n_spikes_ for step in job.steps if hasattr(step, "n_spikes_")):
+        job.facts["Spikes removed"], job.summary["spikes_removed"] = f"{count:,}", int(count)
     for dead in (step.dead_ for step in job.steps if hasattr(step, "dead_")):
         job.facts["Dead elements"] = f"{dead.sum():,} of the references' {dead.size:,}"
         job.summary["dead_elements"] = {

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpucube.cli import figures
+from gpucube.cli import figures, misfit
 from gpucube.cli.job import MODEL, Job, Stage
 from gpucube.cli.report import Section
+from gpucube.cli.sections import largest
 from gpucube.cube import Cube
 from gpucube.engine.parameters import check_choice
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.unmixing.constraints import NORMS, Constraints
+from gpucube.unmixing.library import sample_of
 from gpucube.unmixing.mcr import MCRALS
+from gpucube.unmixing.nnls import amounts_of
 
 _SPECTRA = "spectra.csv"
 _MOST_CUBES_SHOWN = 12
@@ -89,20 +92,29 @@ def _resolve(names: list[str], job: Job, pixels: Spectra) -> None:
     if dead:
         job.facts["Dead components"] = f"{', '.join(map(str, dead))}: no more than noise; try fewer"
     job.left_out(model)
-    _illustrate(job, model, maps, components[: figures.MOST_PANELS])
+    _illustrate(job, model, maps)
+    if len(observed := sample_of(pixels, good := model.good_bands_)[:, good]):
+        spectra = model.components_[:, good]
+        fitted = amounts_of(spectra, observed, job.settings["closure"]) @ spectra
+        job.sections += misfit.sections(job, observed, fitted, good)
 
 
-def _illustrate(job: Job, model: MCRALS, maps: list[Cube], shown: list[str]) -> None:
-    first = f" The first {len(shown)} are shown." if model.n_components_ > len(shown) else ""
-    spectra = partial(figures.spectra, model.components_[: len(shown)], shown, job.cube)
-    job.sections.append(Section("Spectra", f"The resolved pure spectra.{first}", spectra))
-    parts = [image[..., : len(shown)] for image in maps[:_MOST_CUBES_SHOWN]]
+def _illustrate(job: Job, model: MCRALS, maps: list[Cube]) -> None:
+    shown, some = largest(maps, np.sqrt(np.nansum(model.components_**2, axis=1)))
+    draw = partial(
+        figures.spectra, model.components_[shown], maps[0][..., shown].band_names, job.cube
+    )
+    job.sections.append(Section("Spectra", f"The resolved pure spectra.{some}", draw))
+    worst = np.sort(np.argsort(-model.cube_lack_of_fit_, kind="stable")[:_MOST_CUBES_SHOWN])
+    parts = [maps[k][..., shown] for k in worst]
     tops = np.max([figures.tops(part) for part in parts], axis=0)
-    rows = zip(job.settings["cubes"], parts, model.cube_lack_of_fit_, strict=False)
-    for k, (name, part, misfit) in enumerate(rows, 1):
-        number = f" {k}" if len(maps) > 1 else ""
-        place = " This is the volume's middle slice." if part.ndim > 3 else ""
-        text = f"{name}, with a lack of fit of {misfit:.4g}%.{place}"
+    why = f" It is among the {len(worst)} cubes that fit worst." * (len(worst) < len(maps))
+    for k, part in zip(worst, parts, strict=True):
+        number = f" {k + 1}" if len(maps) > 1 else ""
+        text = (
+            f"{job.settings['cubes'][k]}, with a lack of fit of {model.cube_lack_of_fit_[k]:.4g}%."
+        )
+        text += why + some + figures.remarks(part)
         job.sections.append(
             Section(f"Concentrations{number}", text, partial(figures.maps, part, scale_tops=tops))
         )

@@ -35,7 +35,19 @@ Shape = Annotated[
 Format = Annotated[str, Option(help="For the maps: envi, geotiff, zarr or npy.")]
 SumToOne = Annotated[bool, Option("--sum-to-one", help="Make each pixel's abundances sum to one.")]
 Nodata = Annotated[float | None, Option(help="The stored value that means no data.")]
-BadBands = Annotated[str | None, Option(help="Bands to leave out, counting from 0: 0-4,107.")]
+BadBands = Annotated[list[str] | None, Option(help="Bands to leave out, counting from 0: 0-4,107.")]
+LibraryScale = Annotated[
+    list[float] | None,
+    Option(help="Multiplies the library, to bring it to the cube's units. Once, or once for each."),
+]
+LibraryVariable = Annotated[list[str] | None, Option(help="--variable, for the library.")]
+LibraryBandAxis = Annotated[list[int] | None, Option(help="--band-axis, for the library.")]
+KeepFill = Annotated[
+    bool, Option("--keep-fill", help="Keep pixels that hold an undeclared fill, such as -9999.")
+]
+KeepBands = Annotated[
+    bool, Option("--keep-bands", help="Keep bands that hold no signal, as in water-vapour gaps.")
+]
 Backend = Annotated[str, Option(help="auto, numpy, cupy or cuml.")]
 MemoryLimit = Annotated[str | None, Option(help="Working memory, such as 2GB.")]
 Jobs = Annotated[int | None, Option(help="CPU threads. Default: all that are allowed.")]
@@ -56,7 +68,7 @@ class Reading(NamedTuple):
     variable: str | None
     band_axis: int | None
     nodata: float | None = None
-    bad_bands: str | None = None
+    bad_bands: list[str] | None = None
     scheduler: str | None = None
     shape: str | None = None
 
@@ -76,7 +88,7 @@ class Reading(NamedTuple):
             chunks="auto" if self.scheduler else None,
         )
         good = cube.good_bands.copy()
-        for part in self.bad_bands.split(",") if self.bad_bands else ():
+        for part in (p for text in self.bad_bands or () if text for p in text.split(",")):
             span = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
             if not span or not int(span[1]) <= int(span[2] or span[1]) < len(good):
                 raise gpucube.InputError(
@@ -101,6 +113,8 @@ class Shared:
     shape: Shape = None
     nodata: Nodata = None
     bad_bands: BadBands = None
+    keep_fill: KeepFill = False
+    keep_bands: KeepBands = False
     overwrite: Overwrite = False
     progress: Progress = None
 

@@ -48,13 +48,13 @@ class Steps:
         str | None, Option(help="Average the references into a spectrum, a line or a frame.")
     ] = None
     saturation: Annotated[
-        float | None, Option(help="The detector's largest count. Default: the dtype's.")
+        float | None, Option(help="The detector's largest count. Default: found in the data.")
     ] = None
     absorbance: Annotated[bool, Option("--absorbance", help="Calibrate to absorbance.")] = False
     crop: Annotated[
-        str | None, Option(metavar="RANGES", help="Keep these: 500-1800,2800-3100.")
+        list[str] | None, Option(metavar="RANGES", help="Keep these: 500-1800,2800-3100.")
     ] = None
-    drop: Annotated[str | None, Option(metavar="RANGES", help="Leave these out.")] = None
+    drop: Annotated[list[str] | None, Option(metavar="RANGES", help="Leave these out.")] = None
     despike: Annotated[bool, Option("--despike", help="Remove cosmic-ray spikes.")] = False
     spike_threshold: Annotated[
         float | None, Option(help="In standard deviations of the noise. Default: 8.")
@@ -63,8 +63,12 @@ class Steps:
         str | None, Option(metavar="AXIS", help="Onto FIRST:LAST:STEP, or a file's wavelengths.")
     ] = None
     baseline: Annotated[str | None, Option(help="Subtract one: arpls, snip or rubberband.")] = None
-    lam: Annotated[float | None, Option(help="arpls: the stiffness. Default: 1e5.")] = None
-    half_window: Annotated[int | None, Option(help="snip: in bands. Default: 40.")] = None
+    lam: Annotated[
+        float | None, Option(help="arpls: the stiffness. Default: suited to the axis.")
+    ] = None
+    half_window: Annotated[
+        int | None, Option(help="snip: in bands. Default: suited to the axis.")
+    ] = None
     smooth: Annotated[
         int | None, Option(metavar="BANDS", help="Savitzky-Golay, with this odd window.")
     ] = None
@@ -77,6 +81,7 @@ class Steps:
     @property
     def given(self) -> dict[str, Any]:
         values = {k: v for k, v in vars(self).items() if v is not None and v is not False}
+        values |= {k: ",".join(v) for k, v in values.items() if isinstance(v, list)}
         return {k: str(v) if isinstance(v, Path) else v for k, v in values.items()}
 
     def transformers(self, saved: Sequence[Any] = (), **computing: Any) -> list[Any]:
@@ -146,11 +151,15 @@ def _axis(text: str) -> dict[str, Any]:
     return {"target": [first + k * step for k in range(int(n_steps + 1e-9) + 1)]}
 
 
+def without_cropped(steps: list[Any], cubes: list[Any]) -> list[Any]:
+    """So that saturation or a fill in bands that are cropped later costs no pixel."""
+    for crop in (step for step in steps if type(step).__name__ == "Crop"):
+        cubes = [gpucube.Cube(cube, good_bands=crop._needed(cube)) for cube in cubes]
+    return cubes
+
+
 def applied(steps: list[Any], cubes: list[Any]) -> list[Any]:
     """Fit each step to what the last one gives. The cubes stay lazy."""
-    for crop in (step for step in steps if type(step).__name__ == "Crop"):
-        # So that saturation in bands that are cropped later costs no pixel.
-        cubes = [gpucube.Cube(cube, good_bands=crop._needed(cube)) for cube in cubes]
     for step in steps:
         cubes = step.fit(cubes if len(cubes) > 1 else cubes[0]).transform(cubes)
     return cubes

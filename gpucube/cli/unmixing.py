@@ -4,8 +4,9 @@ import numpy as np
 
 from gpucube.cli import figures
 from gpucube.cli.job import MODEL, Job, Stage, finite
+from gpucube.cli.misfit import mixture_sections
 from gpucube.cli.report import Section
-from gpucube.cli.sections import abundance_sections
+from gpucube.cli.sections import abundance_sections, largest
 from gpucube.cube import Cube
 from gpucube.decomposition.pca import PCA
 from gpucube.decomposition.rank import rank_from
@@ -38,6 +39,9 @@ def _unmix(job: Job, pixels: Spectra) -> None:
         job.save(model, name=name)
     _record(job, pca, vca, rank)
     _illustrate(job, moments.eigenvalues()[: moments.count - 1], vca.endmembers_, *maps)
+    job.sections += mixture_sections(
+        job, pixels, vca.endmembers_, nnls.good_bands_, nnls.sum_to_one
+    )
 
 
 STAGE = Stage(_FILES + _MODELS, _unmix)
@@ -56,7 +60,7 @@ def _record(job: Job, pca: PCA, vca: VCA, rank: int) -> None:
     source = "as asked" if job.settings["endmembers"] else "estimated"
     source += " without the dark or spiked pixels" * bool(source == "estimated" and vca.n_screened_)
     if rank != vca.n_endmembers_:
-        source += f"; the scree plot, of all pixels, suggests {rank}"
+        source += f"; all the pixels together suggest {rank}"
     job.facts |= {
         "Endmembers": f"{vca.n_endmembers_} ({source})",
         "Components": f"{len(shares)}, with {shares.sum():.2%} of the variance",
@@ -65,25 +69,25 @@ def _record(job: Job, pca: PCA, vca: VCA, rank: int) -> None:
     job.left_out(vca, dead_or_spiked_pixels=vca.n_screened_)
     if vca.n_screened_:
         job.facts["Dark or spiked"] = f"{vca.n_screened_:,} pixels, kept from being endmembers"
-    job.suspect_fill(corners, vca.good_bands_, "an endmember's pixel")
 
 
 def _illustrate(
     job: Job, variances: np.ndarray, endmembers: np.ndarray, abundances: Cube, residual: Cube
 ) -> None:
-    names = abundances[..., : figures.MOST_PANELS].band_names.tolist()
-    first = f" The first {len(names)} are shown." if len(endmembers) > len(names) else ""
+    shown, some = largest([abundances])
+    maps = abundances[..., shown]
     job.sections += [
         Section(
             "Scree plot",
             "Each principal component's share of the variance. Materials stand above the noise "
-            "floor; where their abundances sum to one, they take one component fewer.",
-            lambda: figures.scree(variances, job.summary["estimated_rank"]),
+            "floor; where their abundances sum to one, they take one component fewer. The "
+            "line marks the number of endmembers that was used.",
+            lambda: figures.scree(variances, len(endmembers)),
         ),
         Section(
             "Endmember spectra",
-            f"The purest spectra that VCA found.{first}",
-            lambda: figures.spectra(endmembers[: len(names)], names, job.cube),
+            f"The purest spectra that VCA found.{some}",
+            lambda: figures.spectra(endmembers[shown], maps.band_names, job.cube),
         ),
-        *abundance_sections(job, abundances, residual),
+        *abundance_sections(job, maps, some, residual),
     ]

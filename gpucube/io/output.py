@@ -105,6 +105,10 @@ def _sidecars(path: Path) -> list[Path]:
     if path.is_file():
         is_tiff = _CONVERTED.get(path.suffix.lower()) is geotiff
         found += map(path.with_suffix, _AFTER_STEM + _WORLD_FILES * is_tiff)
+        with suppress(FormatError):  # ENVI keeps a TIFF's wavelengths in a header
+            for header in envi.headers_of(path) if is_tiff else ():
+                kind = "tif" if header.stem == path.name else envi.entry(header, "file type")
+                found += [header] * ("tif" in (kind or "").lower())
         with suppress(OSError), (overviews := path.with_suffix(".aux")).open("rb") as file:
             found += [overviews] * (file.read(15) == b"EHFA_HEADER_TAG")  # LaTeX has .aux files too
     return list(filter(Path.is_file, found))

@@ -128,7 +128,7 @@ def scree(values: Any, *, rank: int | None = None, ax: Axes | None = None) -> Ax
     if (shares > 0).any():
         ax.set_yscale("log")
     if rank is not None:
-        ax.axvline(rank, color="C3", linestyle="--", label=f"estimated number of materials: {rank}")
+        ax.axvline(rank, color="C3", linestyle="--", label=f"number of materials: {rank}")
         ax.legend(frameon=False, loc="upper right")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="principal component", ylabel="share of the variance")

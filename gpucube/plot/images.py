@@ -16,12 +16,14 @@ from gpucube.colours import NOISE_COLOUR, false_colour, palette, three_bands
 from gpucube.cube import Cube
 from gpucube.errors import InputError
 from gpucube.plot.curves import profiles
+from gpucube.plot.proportions import pixel_aspect
 from gpucube.plot.taking import as_cube, as_text, axes_for, block_maxima, legend, names_of, plane
 
 _MOST_SIDE = 1000  # pixels that are drawn along a side
 _MOST_PANELS, _MOST_NAMED, _MOST_CLASSES = 64, 32, 1 << 16
 _WIDTH = 9  # inches
 _TITLE_WIDTH = 20
+_SLIMMEST = 25
 _OVERFLOWS = ("neither", "min", "max", "both")
 _COLOUR_NAMES = ("red", "green", "blue")
 
@@ -70,8 +72,14 @@ def maps(
         is_long = len(names[k]) > _TITLE_WIDTH
         panel.set_title(fill(names[k], _TITLE_WIDTH), fontsize="small" if is_long else "medium")
         extend = _OVERFLOWS[int((image[..., k] < low).any() + 2 * (image[..., k] > high).any())]
-        panel.figure.colorbar(shown, cax=panel.inset_axes((1.03, 0, 0.05, 1)), extend=extend)
+        panel.figure.colorbar(shown, cax=panel.inset_axes(_bar_place(cube)), extend=extend)
     return axes
+
+
+def _bar_place(cube: Cube) -> tuple[float, float, float, float]:
+    """In parts of the panel. Beside a slim one, the bar keeps a size that can be read."""
+    wider, taller = max(1, aspect_of(cube) / 2), max(1, 0.15 / aspect_of(cube))
+    return 1 + 0.03 * wider, (1 - taller) / 2, 0.05 * wider, taller
 
 
 def value_range(values: np.ndarray, least_top: float | None = None) -> tuple[float, float]:
@@ -85,10 +93,13 @@ def value_range(values: np.ndarray, least_top: float | None = None) -> tuple[flo
 
 def panel_layout(cube: Cube) -> tuple[int, int, tuple[float, float]]:
     """The rows and columns of panels, and the figure's size."""
-    count = cube.n_bands
-    across = min(count, 4 if count in (4, 7, 8) or count > 9 else 3)
+    count, aspect = cube.n_bands, aspect_of(cube)
+    across = 4 if count in (4, 7, 8) or count > 9 else 3
+    across = min(count, 6 if aspect > 2.5 else 2 if aspect < 0.3 else across)
     down, width = math.ceil(count / across), min(_WIDTH / across, 4.5)
-    return down, across, (width * across, (0.72 * width * aspect_of(cube) + 0.5) * down)
+    height = min(max(0.72 * width * aspect, 0.5), 6)
+    width = min(width, max(height / aspect + 1.2, 1.5))
+    return down, across, (width * across, (height + 0.5) * down)
 
 
 def _new_panels(cube: Cube) -> list[Axes]:
@@ -136,9 +147,12 @@ def classes(
     colours, ax = np.vstack([colours, np.zeros(3), NOISE_COLOUR]), axes_for(ax, (6.5, 5))
     _show(ax, colours[image], cube)
     words = [*(map(str, range(len(colours) - 2)) if names is None else names), "no data", "noise"]
-    if len(present := np.unique(image)) <= _MOST_NAMED and (names is None or len(names)):
-        order = sorted(present, key=lambda k: k < 0)
-        legend(ax, [Patch(color=colours[k], label=as_text(words[k])) for k in order])
+    if names is None or len(names):
+        present, sizes = np.unique(image, return_counts=True)
+        listed = present[np.argsort(-sizes, kind="stable")[:_MOST_NAMED]]
+        order = sorted(listed, key=lambda k: (k < 0, k))
+        title = f"the largest {len(listed)}" if len(listed) < len(present) else None
+        legend(ax, [Patch(color=colours[k], label=as_text(words[k])) for k in order], title)
     return ax
 
 
@@ -210,7 +224,11 @@ def _sparse(cube: Cube) -> np.ndarray:
 
 
 def aspect_of(cube: Cube) -> float:
-    return 0.1 if cube.ndim < 3 else float(np.clip(cube.shape[0] / cube.shape[1], 0.25, 2.5))
+    """An image's height over its width. Only a sliver is widened."""
+    if cube.ndim < 3:
+        return 0.1
+    true = cube.shape[0] / cube.shape[1] * pixel_aspect(cube)
+    return float(np.clip(true, 1 / _SLIMMEST, _SLIMMEST))
 
 
 def _show(ax: Axes, image: np.ndarray, cube: Cube, **options: Any) -> Any:

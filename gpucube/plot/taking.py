@@ -78,7 +78,7 @@ def axes_for(ax: Axes | None, size: tuple[float, float] = (8, 4)) -> Axes:
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
-def legend(ax: Axes, handles: list[Any]) -> None:
+def legend(ax: Axes, handles: list[Any], title: str | None = None) -> None:
     columns = math.ceil(len(handles) / 16)
     place: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-    ax.legend(handles=handles, frameon=False, fontsize="small", ncols=columns, **place)
+    ax.legend(handles=handles, title=title, frameon=False, fontsize="small", ncols=columns, **place)

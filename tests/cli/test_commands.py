@@ -61,7 +61,7 @@ def test_analyze_gives_what_the_library_gives(tmp_path, backend):
     )
     assert summary["left_out"] == {"bands": [0], "nodata_pixels": 5, "dead_or_spiked_pixels": 0}
     page = (out / "report.html").read_text()
-    assert page.count('src="data:image/png') == len(re.findall("src=|href=", page)) == 4
+    assert page.count('src="data:image/png') == len(re.findall("src=|href=", page)) == 6
     assert not list(out.glob(".*"))
 
 
@@ -161,7 +161,8 @@ def test_bad_input_gets_one_line(tmp_path, monkeypatch, capsys, arguments, messa
         np.save("empty.npy", CUBE * np.nan),
         (tmp_path / "good_bands.npy").touch(),
     )
-    assert run("analyze", "--out", "out", *arguments.split()) != 0
+    out = [] if "--out" in arguments else ["--out", "out"]
+    assert run("analyze", *out, *arguments.split()) != 0
     assert re.fullmatch(f"Error: .*{message}.*\n", capsys.readouterr().err)
     assert not list(tmp_path.glob("out/*"))
 
@@ -212,13 +213,6 @@ def test_a_small_target_shows_in_a_large_map():
     assert (drawn.shape, drawn[333 // 4, 101 // 3], drawn.sum()) == ((176, 150), 0.9, 0.9)
 
 
-@pytest.mark.parametrize("command", ["analyze", "hdbscan"])
-def test_an_undeclared_fill_value_is_pointed_out(tmp_path, capsys, command):
-    np.save(tmp_path / "a.npy", np.pad(CUBE, ((2, 0), (0, 0), (0, 0)), constant_values=-9999))
-    assert run(command, tmp_path / "a.npy", "--out", tmp_path) == 0
-    assert "--nodata -9999" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize("command", ["kmeans", "analyze"])
 def test_clusters_are_written_as_an_envi_classification(tmp_path, backend, command):
     spectral = support.module("spectral")
@@ -239,7 +233,7 @@ def test_clusters_are_written_as_an_envi_classification(tmp_path, backend, comma
     assert_close(means, [cube[model.labels_ == k].mean(axis=0) for k in range(4)], 2e-3)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["clusters"]["restarts"], sum(summary["clusters"]["sizes"])) == (20, 895)
-    assert (tmp_path / "report.html").read_text().count("<img") == (2 if command == "kmeans" else 6)
+    assert (tmp_path / "report.html").read_text().count("<img") == (2 if command == "kmeans" else 8)
 
 
 def test_restarts_find_the_rare_class_of_a_raman_map(tmp_path):
@@ -322,7 +316,7 @@ def test_mcr_resolves_several_cubes_together(tmp_path, backend):
     summary = json.loads((tmp_path / "out/summary.json").read_text())["mcr"]
     assert summary["lack_of_fit_percent"] == model.lack_of_fit_
     page = (tmp_path / "out/report.html").read_text()
-    assert (page.count("<img"), "<b>" in page) == (4, False)
+    assert (page.count("<img"), "<b>" in page) == (6, False)
 
 
 def test_mcr_reports_dead_components_and_names_its_options(tmp_path, capsys):

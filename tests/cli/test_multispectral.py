@@ -75,14 +75,15 @@ def test_classify_counts_all_no_data(tmp_path, method):
     assert json.loads((tmp_path / "o/summary.json").read_text())["left_out"]["nodata_pixels"] == 60
 
 
-def test_a_border_of_zeros_is_pointed_out_and_labels_keep_their_colours(tmp_path):
+def test_a_border_of_zeros_is_left_out_and_labels_keep_their_colours(tmp_path):
     np.save(tmp_path / "cube.npy", np.pad(VALUES, ((8, 0), (0, 0), (0, 0))))
     out = tmp_path / "o"
     assert main(["kmeans", str(tmp_path / "cube.npy"), "--clusters", "3", "--out", str(out)]) == 0
     assert json.loads((out / "summary.json").read_text())["suspected_nodata"] == 0
     labels = gpucube.open(out / "labels.hdr")
     drawn = plot.classes(labels, ax=Figure().add_subplot()).images[0].get_array()
-    assert np.allclose(drawn, palette(3)[labels.stored()[..., 0] - 1])
+    assert np.allclose(drawn, np.r_[[[0, 0, 0]], palette(3)][labels.stored()[..., 0]])
+    assert not drawn[:8].any()
 
 
 def test_a_composite_takes_the_bands_named_for_its_colours():

@@ -98,3 +98,10 @@ def test_gdal_sees_nothing_of_a_replaced_image(tmp_path, name, erdas):
     with rasterio.open(Path(path)) as image:
         assert (image.overviews(1), image.read_masks().min()) == ([], 255)
         assert image.stats()[0].max == pytest.approx(np.asarray(scores)[..., 0].max())
+
+
+@pytest.mark.parametrize(("kind", "stays"), [("TIFF", False), ("ENVI Standard", True)])
+def test_a_tiffs_header_and_world_file_go_with_it(tmp_path, kind, stays):
+    fill(tmp_path, {"a.tif": "", "a.tfw": "", "a.hdr": f"ENVI\nfile type = {kind}\n"})
+    gpucube.PCA(2).fit_transform(IMAGE, out=tmp_path / "a.tif", overwrite=True)
+    assert sorted(os.listdir(tmp_path)) == ["a.hdr"] * stays + ["a.tif"]

@@ -7,6 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import gpucube
+from gpucube.metadata.georeference import entries_of
 from tests import support
 
 TABLE, ENDMEMBERS, _ = support.mixture(600, 12, 3, 30)
@@ -111,3 +112,33 @@ def test_a_model_in_a_notebook(method):
     assert "<img" not in model._repr_mimebundle_()["text/html"]
     page = model.fit(CUBE)._repr_mimebundle_()["text/html"]
     assert all(part in page for part in ("Bands left out", "<img"))
+
+
+@pytest.mark.parametrize(
+    ("place", "height"),
+    [
+        ({}, 1),
+        ({"coordinates": {"y": np.arange(20) * -10, "x": np.arange(30) * 2}}, 5),
+        ({"coordinates": {"y (mm)": np.arange(20) / 500, "x (µm)": np.arange(30) * 10}}, 0.2),
+        ({"coordinates": {"time": np.arange(20) * 60, "x": np.arange(30)}}, 1),
+        ({"coordinates": {"dec": np.linspace(59, 61, 20), "ra": np.arange(30) * 4 / 19}}, 1),
+        ({"georeference": entries_of(np.array([[1.2, 8, 0], [1.6, -6, 0]]), None)}, 5),
+        ({"georeference": {"map info": "Geographic Lat/Lon, 1, 1, 9, 61, 0.1, 0.1"}}, 2),
+    ],
+)
+def test_pixels_have_their_true_proportions(place, height):
+    cube, plot = gpucube.Cube(IMAGE.round(), **place), gpucube.plot
+    for draw, values in (
+        (plot.maps, cube[..., :1]),
+        (plot.classes, cube[..., :1]),
+        (plot.composite, cube),
+    ):
+        draw(values, ax=(ax := Figure().add_subplot()))
+        ax.apply_aspect()
+        across, down = np.abs(np.diff(ax.transData.transform([[0, 0], [1, 1]]), axis=0))[0]
+        assert down / across == pytest.approx(height)
+
+
+def test_a_long_legend_lists_the_largest_classes(ax):
+    gpucube.plot.classes(np.repeat(np.arange(40), np.arange(40) + 1)[None], ax=ax)
+    assert [text.get_text() for text in ax.get_legend().texts] == list(map(str, range(8, 40)))
