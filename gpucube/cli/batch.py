@@ -24,7 +24,7 @@ from gpucube.cli.job import NODATA
 from gpucube.cli.messages import complain, explained, warn
 from gpucube.cli.options import SUFFIXES, Shared
 from gpucube.cli.screening import Screening
-from gpucube.cli.steps import SHAPING, merged
+from gpucube.cli.steps import SHAPING, is_calibration, merged
 from gpucube.cube import Cube, identities
 from gpucube.engine.budget import parse_size
 from gpucube.engine.progress import progress, report
@@ -162,12 +162,11 @@ class Batch:
 
     def _screened(self, item: _Item) -> Cube:
         """The model has chosen its bands, so those without signal can only be named."""
-        screening, cube = Screening(self._shared), item.cube
-        used = getattr(self._first, "good_bands_", ())
-        seen = Cube(cube, good_bands=used) if len(used) == cube.n_bands else cube
-        seen = screening.without_fills(seen)
-        if type(self._first).__name__ != "Reflectance":  # counts are judged only once calibrated
-            screening.dead_bands(seen)
+        screening, cube, first = Screening(self._shared), item.cube, self._first
+        used = getattr(first, "good_bands_", np.empty(0, bool))
+        used = used if len(used) == cube.n_bands else cube.good_bands
+        calibrate = first.transform if is_calibration(first) else None
+        seen = screening.examined(Cube(cube, good_bands=used), calibrate)[0]
         for text in screening.about_fills.values():
             warn(f"{item.path}: {text}.")
         if screening.bands:
@@ -175,7 +174,8 @@ class Batch:
                 f"{item.path}: bands {screening.named_bands} hold no signal, but the model uses "
                 f"them: fit it again with --bad-bands {spans(screening.bands).replace(' ', '')}."
             )
-        return Cube(cube, valid=seen.valid)
+        # A model refuses a cube that lacks one of its bands, and so one where a fill takes it.
+        return Cube(cube, valid=seen.valid, good_bands=seen.good_bands | ~used)
 
     def _compute(self, item: _Item | None) -> str:
         if item is None:

@@ -7,6 +7,7 @@ passes them all: it lies on one side of the continuum, and its neighbours rise a
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.ndimage import binary_closing
 
 from gpucube.cli.sampling import stored_sample
 from gpucube.cube import Cube
@@ -28,11 +29,12 @@ def find_dead_bands(pixels: Spectra) -> np.ndarray:
     # Cosmic rays and rare materials decide nothing.
     sample = sample.clip(*np.quantile(sample, [0.05, 0.95], axis=0, method="nearest")) / level
     noise = _noise(sample)
-    found = _blank(sample)
+    bends = np.pad(np.median(np.abs(np.diff(sample, 2, axis=1)), axis=0), 1)
+    found = _blank(sample) | _erratic(sample, bends)
     if len(sample) >= _FEWEST_PIXELS:
         found |= _wild(sample, noise)
     if (axis := _nanometres(cube)) is not None:
-        found |= _absorbed(sample, noise, found, axis[used])
+        found |= _absorbed(sample, noise, bends, found, axis[used])
     dead[used] = found
     return dead & (2 * found.sum() < len(found))
 
@@ -53,8 +55,9 @@ def _runs(flags: np.ndarray) -> Iterator[slice]:
 def _blank(sample: np.ndarray) -> np.ndarray:
     """Runs that are constant, or close to zero amid the spectrum, and that end in a step."""
     middle, found = np.median(sample, axis=0), np.zeros(sample.shape[1], bool)
-    constant, dark = np.ptp(sample, axis=0) == 0, np.abs(sample).max(axis=0) < 0.15
-    inner = [run for run in _runs(dark) if run.start > 0 and run.stop < len(dark)]
+    constant = np.ptp(sample, axis=0) == 0
+    dark = (np.abs(middle) < 0.12) & (np.abs(sample).max(axis=0) < 0.3)
+    inner = [run for run in _runs(dark) if 0 < run.start <= run.stop - 4 < len(dark) - 4]
     for run in [*(_runs(constant) if constant.mean() < 0.5 else ()), *inner]:
         # The step may take a band, which then holds part of the signal.
         for outwards in (middle[: run.start + 1][::-1], middle[run.stop - 1 :]):
@@ -82,12 +85,27 @@ def _wild(sample: np.ndarray, noise: np.ndarray) -> np.ndarray:
     return found
 
 
+def _erratic(sample: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    """Stretches of a smooth spectrum where it leaps far above and below its course, repeatedly."""
+    middle, found = np.median(sample, axis=0), np.zeros(len(bends), bool)
+    jagged = binary_closing(bends > 0.3, np.ones(3))
+    low, high = np.quantile(middle[~jagged], [0.05, 1])
+    if np.median(bends) > 0.1 or low < 0 or high > 6:  # noise, a derivative, or lines
+        return found
+    for run in _runs(jagged):
+        course = np.linspace(middle[run.start - 1], middle[run.stop], run.stop - run.start)
+        leaps = sample[:, run] - course
+        sides = np.sign(leaps) * (np.abs(leaps) > np.maximum(course / 2, 0.2))
+        turns = np.median([np.count_nonzero(np.diff(own[own != 0])) for own in sides])
+        found[run.start + 1 : run.stop - 1] = turns >= 3  # the first and last bends are its edges
+    return found
+
+
 def _absorbed(
-    sample: np.ndarray, noise: np.ndarray, found: np.ndarray, axis: np.ndarray
+    sample: np.ndarray, noise: np.ndarray, bends: np.ndarray, found: np.ndarray, axis: np.ndarray
 ) -> np.ndarray:
     """Where vapour absorbs, less is proof: jagged spectra, or no light. Its flanks then go too."""
     windows = np.array([(low < axis) & (axis < high) for low, high in _VAPOUR])
-    bends = np.pad(np.median(np.abs(np.diff(sample, 2, axis=1)), axis=0), 1)
     is_close = np.pad(np.abs(np.diff(axis)) < 25, 1)
     is_fine, absorbed = is_close[1:] & is_close[:-1], np.zeros_like(found)
     calm = np.flatnonzero(is_fine & ~found & ~windows.any(axis=0))

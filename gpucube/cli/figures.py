@@ -60,7 +60,10 @@ def classes(
     shape = aspect_of(cube)
     width = min(_WIDTH, 7 / shape)
     figure = Figure(
-        (max(width, 1) + 2 * bool(names), max(width * shape + 0.5, 3.5 * bool(names))),
+        (
+            max(width, 1) + 2 * bool(names) + _second_column(names),
+            max(width * shape + 0.5, 3.5 * bool(names)),
+        ),
         layout="constrained",
     )
     colours = np.vstack([np.zeros(3), colours])
@@ -74,6 +77,7 @@ def classes(
 
 def spectra(rows: np.ndarray, names: Any, cube: Cube, colours: Any = None) -> Figure:
     figure, axes = _plot(4)
+    figure.set_figwidth(_WIDTH + _second_column(names))
     plot.spectra(rows, cube, names=names, colours=colours, ax=axes)
     return figure
 
@@ -148,6 +152,11 @@ def maps(
     for panel in plot.maps(shrunk, names=names, cmap=colours, vmin=bottom, vmax=highs, ax=panels):
         panel.set(xticks=[], yticks=[], box_aspect=aspect_of(cube))
     return figure
+
+
+def _second_column(names: Sequence[str]) -> float:
+    """The inches that a long legend needs besides."""
+    return 0.1 * min(max(map(len, names)), 40) if len(names) > 16 else 0
 
 
 def _plot(height: float) -> tuple[Figure, Any]:

@@ -11,6 +11,12 @@ _MOST_PIXELS, _MOST_VALUES, _FEW = 512, 1 << 19, 12
 def stored_sample(pixels: Spectra) -> tuple[np.ndarray, np.ndarray]:
     """Flags for the good bands that most pixels have; and those bands of some valid pixels, as
     they are stored. Pixels that hold one value throughout are left out."""
+    if (key := "stored sample") not in pixels.shared:
+        pixels.shared[key] = _drawn(pixels)
+    return pixels.shared[key]
+
+
+def _drawn(pixels: Spectra) -> tuple[np.ndarray, np.ndarray]:
     cube, count = pixels.cube, max(32, min(_MOST_PIXELS, _MOST_VALUES // pixels.width))
     sample, good = pixels.on_host(spread_pixels(pixels, count)), cube.good_bands
     if np.isfinite(sample[:, good]).any(axis=1).sum() < min(_FEW, pixels.count):

@@ -1,14 +1,16 @@
 """The step that every command takes first: leave out undeclared fills and bands without signal."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gpucube.cli.dead_bands import find_dead_bands
-from gpucube.cli.fills import find_fills
+from gpucube.cli.fills import Fills, find_fills
 from gpucube.cli.options import Shared
-from gpucube.cli.steps import applied, without_cropped
+from gpucube.cli.steps import is_calibration, without_cropped
 from gpucube.cube import Cube
 from gpucube.engine.opening import open_spectra
 from gpucube.notebook import spans
@@ -26,29 +28,40 @@ class Screening:
     _like: Cube | None = None
 
     def cleaned(self, cubes: list[Cube], steps: list[Any]) -> list[Cube]:
-        """Bands are judged after any calibration, which mends some and makes noise of others."""
-        cubes = [self.without_fills(cube) for cube in without_cropped(steps, cubes)]
-        calibration = [step for step in steps if type(step).__name__ == "Reflectance"]
-        dead = [self.dead_bands(cube) for cube in applied(calibration, cubes)]
+        calibrate = next((step.fit_transform for step in steps if is_calibration(step)), None)
+        found = [self.examined(cube, calibrate) for cube in without_cropped(steps, cubes)]
         if len({cube.n_bands for cube in cubes}) == 1:
-            dead = [np.any(dead, axis=0)] * len(cubes)
-        return [Cube(cube, good_bands=~own) for cube, own in zip(cubes, dead, strict=True)]
+            in_any = np.any([dead for _, dead in found], axis=0)
+            found = [(cube, in_any) for cube, _ in found]
+        return [Cube(cube, good_bands=~dead) for cube, dead in found]
 
-    def without_fills(self, cube: Cube) -> Cube:
-        if self.shared.keep_fill:
+    def examined(
+        self, cube: Cube, calibrate: Callable[[Cube], Cube] | None
+    ) -> tuple[Cube, np.ndarray]:
+        """The cube without its fills, and flags for its bands without signal.
+
+        Those are judged after any calibration, which mends some bands and makes noise of others.
+        """
+        dead = np.zeros(cube.n_bands, bool)
+        with ExitStack() as stack:
+            pixels = stack.enter_context(self._opened(stored := cube))
+            if not self.shared.keep_fill:
+                pixels.expect_passes(are_few=True)
+                cube = self._without(find_fills(pixels), cube)
+            if not self.shared.keep_bands:
+                if (judged := calibrate(cube) if calibrate else cube) is not stored:
+                    pixels = stack.enter_context(self._opened(judged))
+                dead = self._noted(cube, find_dead_bands(pixels))
+        return cube, dead
+
+    def _without(self, fills: Fills, cube: Cube) -> Cube:
+        values, bands, valid, suspected = fills
+        self.suspected = self.suspected if suspected is None else suspected
+        if not values:
             return cube
-        with self._opened(cube) as pixels:
-            values, bands, valid, suspected = find_fills(pixels)
         self.fills = list(dict.fromkeys(self.fills + values))
         self.n_filled += 0 if valid is None else int(valid.size - np.count_nonzero(valid))
-        self.suspected = self.suspected if suspected is None else suspected
         return Cube(cube, valid=valid, good_bands=~self._noted(cube, bands))
-
-    def dead_bands(self, cube: Cube) -> np.ndarray:
-        if self.shared.keep_bands:
-            return np.zeros(cube.n_bands, bool)
-        with self._opened(cube) as pixels:
-            return self._noted(cube, find_dead_bands(pixels))
 
     def _opened(self, cube: Cube) -> Any:
         return open_spectra(cube, "numpy", self.shared.memory_limit, self.shared.jobs)

@@ -151,6 +151,10 @@ def _axis(text: str) -> dict[str, Any]:
     return {"target": [first + k * step for k in range(int(n_steps + 1e-9) + 1)]}
 
 
+def is_calibration(step: Any) -> bool:
+    return type(step).__name__ == "Reflectance"
+
+
 def without_cropped(steps: list[Any], cubes: list[Any]) -> list[Any]:
     """So that saturation or a fill in bands that are cropped later costs no pixel."""
     for crop in (step for step in steps if type(step).__name__ == "Crop"):

@@ -96,6 +96,21 @@ def test_two_fills_beside_a_declared_one_and_a_filled_band():
     assert np.flatnonzero(~found.good_bands).tolist() == [9]
 
 
+def test_apply_refuses_a_cube_in_which_a_fill_takes_one_of_the_models_bands(cli, capsys):
+    gpucube.PCA(2).fit(CUBE).save("model.npz")
+    np.save("a.npy", np.where(np.arange(106) == 9, np.float32(-9999), CUBE))
+    assert cli("apply model.npz a.npy") == 1
+    assert "--bad-bands 9" in capsys.readouterr().err
+
+
+def test_bands_are_judged_after_calibration(cli):
+    white = np.where(GAP, 4, 4000.0)
+    np.save("white.npy", np.broadcast_to(white, CUBE.shape))
+    np.save("a.npy", np.random.default_rng(0).normal(CUBE * white, 2))
+    assert cli("reduce a.npy --white white.npy --reference-per spectrum") == 0
+    assert cli.summary["left_out"]["bands"] == np.flatnonzero(GAP).tolist()
+
+
 def test_measured_values_are_no_fills():
     rng, spiked, grey = np.random.default_rng(0), (CUBE * 900).astype("u2"), CUBE.copy()
     spiked[4, 4, 4], spiked[5, 5, 5], grey[0] = 65535, 999, 0.5
@@ -108,7 +123,14 @@ def test_measured_values_are_no_fills():
 
 @pytest.mark.parametrize(
     ("kind", "needs_axis"),
-    [("ones", False), ("dim", False), ("loud", False), ("ratio", False), ("jagged", True)],
+    [
+        ("ones", False),
+        ("dim", False),
+        ("loud", False),
+        ("ratio", False),
+        ("jagged", False),
+        ("dips", True),
+    ],
 )
 def test_gaps_of_each_kind(kind, needs_axis):
     one, other = np.random.default_rng(0).normal(size=(2, *CUBE.shape))
@@ -117,6 +139,7 @@ def test_gaps_of_each_kind(kind, needs_axis):
         "dim": 0.005 * one,
         "loud": CUBE + 0.3 * one,
         "ratio": 0.3 * one / other,
+        "dips": CUBE * np.resize([0.1, 0.4, 0.01], 106),
         "jagged": CUBE * np.resize([3, 0.1], 106),
     }[kind]
     cube = Cube(np.where(GAP, gap, CUBE), AXIS if needs_axis else None)
