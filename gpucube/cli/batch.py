@@ -19,18 +19,21 @@ from gpucube import io
 from gpucube.backends import check_name
 from gpucube.backends.threads import thread_count
 from gpucube.cli import classes
-from gpucube.cli.job import NODATA, check_folder
+from gpucube.cli.folder import check_folder
+from gpucube.cli.job import NODATA
 from gpucube.cli.messages import complain, explained, warn
-from gpucube.cli.options import Shared
-from gpucube.cli.steps import SHAPING, merged
+from gpucube.cli.options import SUFFIXES, Shared
+from gpucube.cli.screening import Screening
+from gpucube.cli.steps import SHAPING, is_calibration, merged
 from gpucube.cube import Cube, identities
 from gpucube.engine.budget import parse_size
 from gpucube.engine.progress import progress, report
 from gpucube.engine.results import deliver
 from gpucube.errors import BackendError, FormatError, InputError, OutputExistsError
-from gpucube.io import formats, output
+from gpucube.io import formats, output, publishing
 from gpucube.io.guards import files_in
 from gpucube.layout import runs
+from gpucube.notebook import spans
 from gpucube.pipelines.models import load, steps_of
 from gpucube.pipelines.streaming import Chain
 
@@ -43,6 +46,7 @@ class _Item(NamedTuple):
     result: Path
     origin: str
     overwrite: bool
+    outdated: list[Path]
 
 
 class Batch:
@@ -64,9 +68,11 @@ class Batch:
         self._reading = reading = reading._replace(nodata=nodata)
         with model.open("rb") as file:
             self._recipe = hashlib.file_digest(file, "sha256")
-        options = *reading._replace(scheduler=None)[:-1], *filter(None, [reading.shape])
+        bad_bands = reading.bad_bands and ",".join(reading.bad_bands)
+        options = *reading[:3], bad_bands, None, *filter(None, [reading.shape, shared.keep_fill])
         self._recipe.update(repr((self._chain.method, *options)).encode())
-        self._files = shared.steps.files
+        self._files, self._shared = shared.steps.files, shared
+        self._first = steps[0]
         if shared.steps.given:
             self._recipe.update(repr((shared.steps.given, _states(self._files))).encode())
         self._overwrite, self._stopped = shared.overwrite, Event()
@@ -109,23 +115,34 @@ class Batch:
         if claimed not in (None, origin):
             raise OutputExistsError(f"{result} is another cube's result: apply this one apart.")
         self._claimed[result] = origin
+        publishing.recover(result.parent)
         found = output.origin_of(result)
         if claimed or (found == origin and not self._overwrite and _is_whole(result)):
             return None
         files, overwrite = output.files_of(result), self._overwrite or found == origin
         output.check_free(files, self._inputs, overwrite=True)
+        outdated = self._in_other_formats(result, origin)
         for file in filter(Path.exists, () if overwrite else files[::-1]):
-            if found and found.split()[0] == origin.split()[0]:
-                raise OutputExistsError(
-                    f"{file} is from another model, other options or an earlier state of this "
-                    "cube: use another folder, or pass overwrite=True."
-                )
+            if _is_of_one_cube(found, origin):
+                raise _outdated(file)
             raise OutputExistsError(
                 f"{file} exists, and is not this cube's result: use another folder, or delete it."
             )
         if cube.is_lazy and not cube.slab_bytes:
             self._read(cube)
-        return _Item(path, cube, result, origin, overwrite)
+        return _Item(path, cube, result, origin, overwrite, outdated)
+
+    def _in_other_formats(self, result: Path, origin: str) -> list[Path]:
+        """This cube's earlier results that --overwrite removes. Without it, they must be right."""
+        outdated = []
+        for other in filter(Path.exists, map(result.with_suffix, SUFFIXES.values())):
+            if other != result and _is_of_one_cube(found := output.origin_of(other), origin):
+                if self._overwrite:
+                    output.check_free(output.files_of(other), self._inputs, overwrite=True)
+                    outdated.append(other)
+                elif found != origin:
+                    raise _outdated(other)
+        return outdated
 
     def _origin(self, cube: Cube) -> str:
         """Two digests: of which cube it is, and of all else that decides its result."""
@@ -143,10 +160,27 @@ class Batch:
                     if self._stopped.is_set() or not file.readinto(piece):
                         break
 
+    def _screened(self, item: _Item) -> Cube:
+        """The model has chosen its bands, so those without signal can only be named."""
+        screening, cube, first = Screening(self._shared), item.cube, self._first
+        used = getattr(first, "good_bands_", np.empty(0, bool))
+        used = used if len(used) == cube.n_bands else cube.good_bands
+        calibrate = first.transform if is_calibration(first) else None
+        seen = screening.examined(Cube(cube, good_bands=used), calibrate)[0]
+        for text in screening.about_fills.values():
+            warn(f"{item.path}: {text}.")
+        if screening.bands:
+            warn(
+                f"{item.path}: bands {screening.named_bands} hold no signal, but the model uses "
+                f"them: fit it again with --bad-bands {spans(screening.bands).replace(' ', '')}."
+            )
+        # A model refuses a cube that lacks one of its bands, and so one where a fill takes it.
+        return Cube(cube, valid=seen.valid, good_bands=seen.good_bands | ~used)
+
     def _compute(self, item: _Item | None) -> str:
         if item is None:
             return "Skipped"
-        with progress(lambda *_: None), self._chain.pending(item.cube) as work:
+        with progress(lambda *_: None), self._chain.pending(self._screened(item)) as work:
             step, entries = work.step, dict[str, Any]()
             if self._chain.method == "predict" and not is_regressor(last := self._chain.last):
                 labels = last._places(work.pixels) if is_classifier(last) else step
@@ -156,9 +190,22 @@ class Batch:
                 entries=(work.result.entries or {}) | entries | {output.ORIGIN: item.origin},
             )
             (written,) = deliver(work.pixels, step, result, overwrite=item.overwrite)
+        for other in item.outdated:
+            output.remove(other)
         if _is_empty(Cube(written, nodata=entries.get("data ignore value"))):
             warn(f"{item.path}: no pixel is valid, so its result is empty: look for an empty band.")
         return "Done"
+
+
+def _is_of_one_cube(found: str | None, origin: str) -> bool:
+    return (found or "").split()[:1] == origin.split()[:1]
+
+
+def _outdated(file: Path) -> OutputExistsError:
+    return OutputExistsError(
+        f"{file} is from another model, other options or an earlier state of this cube: use "
+        "another folder, or pass overwrite=True."
+    )
 
 
 def _states(files: list[Path]) -> list[tuple[int, int]]:

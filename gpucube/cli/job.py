@@ -5,8 +5,7 @@ import json
 import math
 import platform
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -17,14 +16,13 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 
 from gpucube import __version__
-from gpucube.cli import report
+from gpucube.cli import folder, report
 from gpucube.cli.options import SUFFIXES, Shared
+from gpucube.cli.screening import Screening
 from gpucube.cli.steps import applied
-from gpucube.cube import Cube, identities
-from gpucube.engine.bands import probe
+from gpucube.cube import Cube
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
-from gpucube.errors import OutputExistsError
 from gpucube.io import output
 from gpucube.notebook import spans
 from gpucube.pipelines.models import save
@@ -41,6 +39,7 @@ class Job:
     steps: list[Any]  # of preprocessing
     settings: dict[str, Any]
     folder: Path
+    screening: Screening
     cubes: list[Cube] = field(default_factory=list)  # preprocessed
     summary: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)  # for the terminal and the report
@@ -79,20 +78,6 @@ class Job:
             self.facts["Bands left out"] = spans(bands)
             self.facts["No-data pixels"] = f"{n_missing:,}"
 
-    def suspect_fill(self, places: Iterable[Any], good_bands: np.ndarray, what: str) -> None:
-        """Point out a pixel that holds one value in every band: likely a fill, not a material."""
-        cube, self.summary["suspected_nodata"] = Cube(self.raw[0], scale=1, offset=0), None
-        good_bands = self.steps[0].good_bands_ if self.steps else good_bands
-        for place in places:
-            stored = np.asarray(cube[tuple(place)], np.float64)[good_bands]
-            if len(stored) > 2 and (stored == stored[0]).all():
-                return self.warn_of_fill(float(stored[0]), what)
-
-    def warn_of_fill(self, fill: float, what: str) -> None:
-        self.summary["suspected_nodata"] = fill
-        advice = f"if that means no data, run again with --nodata {fill:.9g}"
-        self.facts["Warning"] = f"{what} holds {fill:g} in every band: {advice}"
-
     def write_spectra(self, name: str, spectra: np.ndarray, names: Sequence[str]) -> None:
         """Write a table of one row for each band."""
         cube = self.cube
@@ -119,48 +104,37 @@ def run(
     cubes: list[Cube], settings: dict[str, Any], stages: Sequence[Stage], out: Path, shared: Shared
 ) -> Job:
     """Write everything into a hidden folder, and move it into place only once it is complete."""
-    check_folder(out)
     settings, steps = settings | shared.settings, shared.transformers()
     # The summary goes last, and so marks a whole result.
     names = [_with_suffix(name, settings) for stage in stages for name in stage.files]
-    names += ["report.html", "summary.json"]
+    names += ["report.html", folder.SUMMARY]
     inputs = [*(p for cube in cubes for p in cube.paths), *(p for s in stages for p in s.inputs)]
-    inputs += shared.steps.files
     for name in names:
-        output.check_free(_files(out, [name]), identities(inputs), shared.overwrite)
         output.check_writable(out / name, cubes[0])
-    with output.draft_in(out) as folder:
-        folder.mkdir()
-        job = Job(cubes, steps, settings, folder)
+    with folder.replacing(out, names, inputs + shared.steps.files, shared.overwrite) as draft:
+        job = Job(cubes, steps, settings, draft, Screening(shared))
+        job.summary["files"] = [path.name for path in folder.files_of(out, names)]
         _work(job, stages)
-        output.publish(_files(job.folder, names), _files(out, names))
     return job
-
-
-def check_folder(out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise OutputExistsError(f"{out} is a file: give --out a folder.")
 
 
 def _with_suffix(name: str, settings: dict[str, Any]) -> str:
     return name if "." in name else name + SUFFIXES[settings["format"]]
 
 
-def _files(folder: Path, names: list[str]) -> list[Path]:
-    groups = (output.files_of(folder / n) if n.endswith(".hdr") else [folder / n] for n in names)
-    return [path for group in groups for path in group]
-
-
 def _work(job: Job, stages: Sequence[Stage]) -> None:
+    with job.timed("screening"):
+        job.raw = job.screening.cleaned(job.raw, job.steps)
+    job.summary |= job.screening.summary
     job.cubes = stages[0].preprocess(job)
     cube, settings = job.cube, job.settings
     with open_spectra(cube, *job.computing) as pixels:
         backend = pixels.backend_name
         job.facts |= {"Cube": " x ".join(map(str, job.raw[0].shape)), "Backend": backend}
+        job.facts |= job.screening.facts
         _describe_steps(job)
         for stage in stages:
             stage.run(job, pixels)
-        _suspect_border(job, pixels)
     with job.timed("report"):
         page = report.page(settings["cube"], job.facts, job.sections)
         (job.folder / "report.html").write_text(page, "utf-8")
@@ -175,26 +149,15 @@ def _work(job: Job, stages: Sequence[Stage]) -> None:
         **job.summary,
         "timings_seconds": job.seconds,
     }
-    (job.folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
-
-
-def _suspect_border(job: Job, pixels: Spectra) -> None:
-    """A fill that is common enough to turn up twice in the first look."""
-    if job.steps or "Warning" in job.facts:
-        return
-    sample, cube = probe(pixels, job.cube.good_bands), job.cube
-    used = ~np.isnan(sample).all(axis=0)
-    stored = ((sample - cube.offset) / np.where(cube.scale, cube.scale, 1))[:, used]
-    flat = Counter(row[0] for row in stored.tolist() if len(row) > 2 and len(set(row)) == 1)
-    for fill, times in flat.most_common(1):
-        if times > 1:
-            job.warn_of_fill(fill, "part of the cube")
+    (job.folder / folder.SUMMARY).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
 
 def _describe_steps(job: Job) -> None:
     if job.steps:
         names = ", ".join(type(step).__name__ for step in job.steps)
         job.facts["Preprocessing"] = f"{names}, to {job.cube.n_bands} bands"
+    for count in (step.n_spikes_ for step in job.steps if hasattr(step, "n_spikes_")):
+        job.facts["Spikes removed"], job.summary["spikes_removed"] = f"{count:,}", int(count)
     for dead in (step.dead_ for step in job.steps if hasattr(step, "dead_")):
         job.facts["Dead elements"] = f"{dead.sum():,} of the references' {dead.size:,}"
         job.summary["dead_elements"] = {
