@@ -21,7 +21,7 @@ def aligned_image(given: Any, cube: Any, name: str) -> Any:
     A Cube comes back as an array with NaN for no-data. What carries no axes is paired by position.
     """
     if hasattr(given, "dims"):
-        given = cube.kind.aligned(given)
+        given = cube.kind.aligned(given, name)
         own = {str(d): given[d].values if d in given.coords else None for d in given.dims}
         order, places = _pairing(own, cube, name)
         picks = {given.dims[k]: at for k, at in zip(order, places, strict=True) if at is not None}

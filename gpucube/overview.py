@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpucube import notebook
+from gpucube.metadata import georeference
 
 _THUMBNAIL_SIDE = 160
 _MOST_READ = 128 << 20  # bytes that may be decompressed for it
@@ -30,7 +31,7 @@ def facts(cube: Any) -> dict[str, str]:
         "Offset": _range(cube.offset),
         "Positions": ", ".join(f"{k} {_range(v)}" for k, v in (cube.coordinates or {}).items()),
         "Labels": "" if cube.labels is None else _some(np.unique(cube.labels[cube.labels != ""])),
-        "Map": (cube.georeference or {}).get("map info", "none"),
+        "Map": georeference.summary(cube.georeference),
     }
     return {name: text for name, text in found.items() if text}
 

@@ -10,15 +10,15 @@ import numpy as np
 # clusters, c the classes, - any size and * any axes. Other letters only have to agree.
 _SHAPES = {
     "B": """n_features_in_ good_bands_ good_bands wavelengths_ _columns _band_names mean_ scale_
-        xbar_ origin groups_ noise_""",
-    "G": "Moments.mean blur _centre _spreads",
+        xbar_ origin groups_ noise_ line_heights_""",
+    "G": "Moments.mean blur _centre _spreads RaySubspace.noise",
     "k": """n_components_ n_endmembers_ n_clusters_ _n_features_out explained_variance_ _null
         singular_values_ eigenvalues_ NearestMean.classes_ non_negative closed unimodal""",
     "kB": "components_ endmembers_ cluster_centers_ centroids_ _shapes",
     "Bk": "_weights mixing_",
     "*B": "white_ dark_ dead_",
     "GG": "scatter",
-    "-G": "rows",
+    "-G": "rows RaySubspace.basis",
     "c": "classes_ priors_ _biases",
     "cB": "means_ LDA._weights",
     "B-": "scalings_",

@@ -22,8 +22,8 @@ class Kind:
     def sliced(self, spatial: Sequence[int | slice], bands: Any) -> "Kind":
         return self
 
-    def aligned(self, labelled: Any) -> Any:
-        """An xarray with a value for each pixel, in the order of the cube's own."""
+    def aligned(self, labelled: Any, name: str) -> Any:
+        """An xarray or a pandas object with a value for each pixel, in the order of the cube's own."""
         return labelled
 
     def stream(self) -> AbstractContextManager[None]:

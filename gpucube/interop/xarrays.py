@@ -84,8 +84,8 @@ class _Labelled(Kind):
         result.encoding |= self._mapping
         return result if values.dtype.kind == "f" else result.assign_attrs(_FillValue=MISSING)
 
-    def aligned(self, labelled: Any) -> Any:
-        if not set(self._dims) <= set(labelled.dims):
+    def aligned(self, labelled: Any, name: str) -> Any:
+        if not set(self._dims) <= set(getattr(labelled, "dims", ())):
             return labelled
         own = {dim: at for dim, at in self._place.indexes.items() if dim in labelled.indexes}
         try:
@@ -93,7 +93,7 @@ class _Labelled(Kind):
             return labelled.sel(places).transpose(*self._dims, ...)
         except (LookupError, ValueError):
             raise InputError(
-                "y has other coordinates than the cube: resample it, or pass y.values."
+                f"{name} has other coordinates than the cube: resample it, or pass its values."
             ) from None
 
     def sliced(self, spatial: Sequence[int | slice], bands: Any) -> Kind:

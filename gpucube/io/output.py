@@ -183,8 +183,8 @@ def create(
         yield np.asarray(array)
         if writer:
             writer.write(drafts[0], np.asarray(array), source, bands)
-        elif ORIGIN in bands and len(drafts) == 1:
-            npy.append_entries(plain, {ORIGIN: bands[ORIGIN]})
+        elif len(drafts) == 1:
+            npy.append_entries(plain, npy.entries_of(source, bands))
 
 
 def _allocate(path: Path) -> None:

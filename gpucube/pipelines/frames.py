@@ -12,7 +12,7 @@ import numpy as np
 from gpucube import backends
 from gpucube.backends.exchange import imported, lent, library_of
 from gpucube.backends.protocol import Tile
-from gpucube.cube import Cube
+from gpucube.cube import Cube, with_one_fill
 from gpucube.engine.budget import Budget
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import uploaded
@@ -102,7 +102,7 @@ class Prepared:
         ]
         self._blank, self._tile_dtype, self._count = blank, cube.tile_dtype, cube.n_pixels
         self._axes = (*np.delete(range(blank.ndim), band_axis).tolist(), band_axis % blank.ndim)
-        self._order, self._width = cube.order, work.step.width
+        self._order, self._width, self._nodata = cube.order, work.step.width, cube.nodata
         self.shape = cube.shape[:-1] + (
             () if isinstance(work.result.names, str) else (self._width,)
         )
@@ -137,7 +137,7 @@ class Prepared:
                 f"This was prepared for {blank.dtype} {blank.shape}, not {frame.dtype} "
                 f"{frame.shape}: call prepare again."
             )
-        return frame.transpose(*self._axes)
+        return with_one_fill(frame, self._nodata).transpose(*self._axes)
 
     def _target(self, out: Any, values: Any) -> Any:
         is_array = backends.reaches(self._backend, out)

@@ -54,6 +54,8 @@ class Preprocessor(Transformer, ABC):
     def _learn(self, cube: Cube) -> None:
         pass
 
+    _minds_units = False  # the model after it does, if its results keep the cube's units
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the bands to use, on a Cube, a path, an array or a list of them."""
         self._check_parameters()

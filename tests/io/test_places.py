@@ -12,7 +12,7 @@ from tests.support import module
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
 MODEL = gpucube.NNLS(IMAGE[0, :2])
-SUFFIXES = [".hdr", ".tif", ".zarr"]
+SUFFIXES = [".hdr", ".tif", ".zarr", ".npy"]
 CROP = np.s_[3:17:2, 25:4:-3]
 ROWS, COLUMNS = np.arange(20)[CROP[0]][[0, 2, 5]], np.arange(30)[CROP[1]][[0, 4, 1]]
 
