@@ -28,7 +28,38 @@ def aligned_image(given: Any, cube: Any, name: str) -> Any:
         return given.isel(picks).transpose(*(given.dims[k] for k in order), ...)
     if hasattr(given, "georeference"):
         return _aligned_cube(given, cube, name)
+    if hasattr(given, "iloc") and cube.kind.index is not None:
+        return _aligned_rows(given, cube.kind.index, name)
     return given
+
+
+def aligned_bands(given: Any, wavelengths: np.ndarray | None) -> Any:
+    """An xarray or a Series of one value a band, in their order if it has these wavelengths."""
+    if wavelengths is None or np.ndim(given) != 1:
+        return given
+    if hasattr(given, "dims") or hasattr(given, "iloc"):
+        own = np.asarray(given.index if hasattr(given, "iloc") else given[given.dims[0]])
+        if len(own) and own.dtype.kind in "iuf" and not is_counter(own):
+            places = nearest(own, wavelengths)
+            return to_host(given)[places] if places.min() >= 0 else given
+    return given
+
+
+def _aligned_rows(given: Any, wanted: Any, name: str) -> Any:
+    """By pandas' index. One that only numbers the rows anew says nothing of the other's order."""
+    own = given.index
+    if own.equals(wanted):
+        return given
+    is_found = own.is_unique and (places := own.get_indexer(wanted)).min() >= 0
+    is_renumbered = any(i.dtype.kind in "iu" and is_counter(np.asarray(i)) for i in (own, wanted))
+    if is_found and not (is_renumbered and len(own) == len(wanted)):
+        return given.iloc[places]
+    if is_renumbered and not is_found:
+        return given
+    raise InputError(
+        f"{name} has another index than the table of spectra: pass {name}.loc[table.index] to pair "
+        f"them by it, or {name}.to_numpy() if their rows are in the same order."
+    )
 
 
 def _aligned_cube(given: Any, cube: Any, name: str) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpucube import interop
+from gpucube.alignment import aligned_bands, aligned_image
 from gpucube.backends import beside, is_dask, on_device, share_memory, to_host
 from gpucube.errors import InputError
 from gpucube.intake import bands_last, checked, files_behind
@@ -41,7 +42,7 @@ class Cube:
         The stored value that stands for "no value". NaN and infinity always do. Since headers
         round it, floating-point values next to it count too, unless it is a small whole number.
     valid : boolean array of the spatial shape, optional
-        True for the pixels to use.
+        True for the pixels to use. An xarray, a Series or a Cube is paired by its axes.
     good_bands : (bands,) boolean array, optional
         True for the bands to use.
     band_axis : int, optional
@@ -115,6 +116,7 @@ class Cube:
             self.paths = files_behind(values)
             if own:
                 Cube.__init__(self, self, **own)
+        axis = self.wavelengths
         for name, values, kind in (
             ("wavelengths", wavelengths, float),
             ("fwhm", fwhm, float),
@@ -126,15 +128,12 @@ class Cube:
             if values is not None:
                 if name in ("scale", "offset") and np.ndim(values) == 0:
                     values = np.full(self.n_bands, values)
+                if name != "wavelengths":
+                    values = aligned_bands(values, self.wavelengths if axis is None else axis)
                 values = checked(name, values, (self.n_bands,), kind)
                 setattr(self, name, values & self.good_bands if kind is bool else values.copy())
-        if valid is not None:
-            mask = checked("valid", valid, self.shape[:-1], bool)
-            self.valid = mask if self.valid is None else mask & self.valid
         if nodata is not None:
             self.nodata = fills.as_stored(nodata, self.dtype)
-        if labels is not None:
-            self.labels = checked("labels", labels, self.shape[:-1], str)
         if coordinates:
             if len(coordinates) != self.ndim - 1:
                 raise InputError(f"coordinates must name each of the {self.ndim - 1} spatial axes.")
@@ -146,6 +145,14 @@ class Cube:
         self.wavelength_units = wavelength_units or self.wavelength_units
         self.georeference = georeference or self.georeference
         self.paths = (*self.paths, *paths)
+        if valid is not None:
+            flags = aligned_image(valid, self, "valid")
+            flags = np.nan_to_num(flags) if isinstance(valid, Cube) else flags  # its no-data
+            mask = checked("valid", flags, self.shape[:-1], bool)
+            self.valid = mask if self.valid is None else mask & self.valid
+        if labels is not None:
+            labels = aligned_image(labels, self, "labels")
+            self.labels = checked("labels", labels, self.shape[:-1], str)
 
     @property
     def shape(self) -> tuple[int, ...]:

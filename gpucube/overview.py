@@ -8,6 +8,7 @@ import numpy as np
 
 from gpucube import notebook
 from gpucube.metadata import georeference
+from gpucube.metadata.proportions import pixel_aspect
 
 _THUMBNAIL_SIDE = 160
 _MOST_READ = 128 << 20  # bytes that may be decompressed for it
@@ -65,8 +66,9 @@ def _thumbnail(cube: Any) -> str:
     bands = three_bands(cube.good_bands & np.isfinite(values).any(axis=(0, 1)), cube.wavelengths)
     origin: Any = "lower" if cube.bottom_up else "upper"
     imsave(png := io.BytesIO(), false_colour(values[..., bands]), format="png", origin=origin)
-    side = "height" if cube.shape[0] > cube.shape[1] else "width"
-    style = f"{side}: {1.5 * _THUMBNAIL_SIDE}px; image-rendering: pixelated"
+    sides = np.array([cube.shape[0] * pixel_aspect(cube), cube.shape[1]])
+    height, width = np.ceil(sides * 1.5 * _THUMBNAIL_SIDE / sides.max())
+    style = f"height: {height:g}px; width: {width:g}px; image-rendering: pixelated"
     return notebook.image(
         png.getvalue(), f"bands {', '.join(map(str, bands))} in false colour", style
     )

@@ -52,7 +52,7 @@ def test_spectra_are_paired_by_their_axis(form, use, tmp_path):
 
 @pytest.mark.parametrize("use", USES)
 def test_spectra_on_other_wavelengths_are_refused(use):
-    with pytest.raises(gpucube.InputError, match="no band at the cube's wavelength 400"):
+    with pytest.raises(gpucube.InputError, match="no band at 400"):
         USES[use](Cube(SPECTRA, AXIS + 20)).fit(Cube(VALUES, AXIS))
 
 
@@ -104,6 +104,57 @@ def test_images_are_paired_by_their_axes(cube, form, use):
 def test_images_at_other_places_are_refused(cube, use):
     with pytest.raises(gpucube.InputError, match="other coordinates"):
         FITS[use](CUBES[cube](), lambda image: turned(image).assign_coords(x=PLACES["x"] + 35))
+
+
+@pytest.mark.parametrize("form", [turned, turned_cube])
+@pytest.mark.parametrize("cube", CUBES)
+def test_masks_are_paired_by_their_axes(cube, form):
+    assert np.array_equal(Cube(CUBES[cube](), valid=form(CLASSES > 0)).valid, CLASSES > 0)
+
+
+def test_a_masks_no_data_is_not_valid():
+    mask = Cube(np.where(CLASSES > 0, 1, 9)[..., None], nodata=9)
+    assert np.array_equal(Cube(VALUES, valid=mask).valid, CLASSES > 0)
+
+
+def test_good_bands_are_paired_by_wavelength():
+    good = AXIS < 600
+    for given in (pd.Series(good, AXIS)[::-1], data_array(good, "nm", nm=AXIS)[SHUFFLE]):
+        assert np.array_equal(Cube(VALUES, AXIS, good_bands=given).good_bands, good)
+
+
+def test_numbered_bands_are_paired_by_their_numbers_and_other_names_are_refused():
+    numbered = np.array([f"Band {k + 1}" for k in range(12)])
+    model = NNLS(Cube(SPECTRA[:, SHUFFLE], band_names=numbered[SHUFFLE]))
+    assert_close(model.fit(Cube(VALUES, band_names=numbered)).endmembers_, SPECTRA)
+    with pytest.raises(gpucube.InputError, match="other names"):
+        NNLS(Cube(SPECTRA, band_names=list("mnopqrstuvwx"))).fit(Cube(VALUES, band_names=NAMES))
+
+
+TABLE = pd.DataFrame(VALUES.reshape(-1, 12), columns=AXIS)
+COLUMN = pd.Series(CLASSES.ravel())
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels"),
+    [
+        (TABLE.rename("s{}".format), COLUMN.rename("s{}".format)[::-1]),
+        (TABLE[::-2], COLUMN),
+        (TABLE[::-2], COLUMN[::-2].reset_index(drop=True)),
+        (TABLE.rename("s{}".format), COLUMN),
+    ],
+    ids=["named", "some rows", "numbered anew", "only numbered"],
+)
+def test_labels_are_paired_by_pandas_index(rows, labels):
+    step = 1 if len(rows) == len(TABLE) else -2
+    expected = gpucube.LDA().fit(TABLE.to_numpy()[::step], CLASSES.ravel()[::step])
+    assert_close(gpucube.LDA().fit(rows, labels).means_, expected.means_)
+
+
+def test_an_index_that_leaves_the_order_open_is_refused():
+    for labels in (COLUMN, COLUMN.rename("s{}".format)):
+        with pytest.raises(gpucube.InputError, match="another index"):
+            gpucube.LDA().fit(TABLE[::-1], labels)
 
 
 def test_priors_are_paired_by_class():

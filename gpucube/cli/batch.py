@@ -50,7 +50,9 @@ class _Item(NamedTuple):
 
 
 class Batch:
-    def __init__(self, model: Path, method: str | None, shared: Shared) -> None:
+    def __init__(
+        self, model: Path, method: str | None, scale: float | None, shared: Shared
+    ) -> None:
         check_name(shared.backend)  # now, and not once for each cube
         parse_size(shared.memory_limit)
         thread_count(shared.jobs)
@@ -58,7 +60,7 @@ class Batch:
         steps = make_pipeline(*merged(saved, new := shared.transformers(saved)))
         for kind in (name for step in new if (name := type(step).__name__) in SHAPING):
             warn(f"{model} has no {kind}: this is right only if its data had that done before.")
-        self._chain = Chain(steps, method, shared.backend, shared.memory_limit, shared.jobs)
+        self._chain = Chain(steps, method, shared.backend, shared.memory_limit, shared.jobs, scale)
         try:
             for step in saved:
                 check_is_fitted(step)
@@ -70,6 +72,7 @@ class Batch:
             self._recipe = hashlib.file_digest(file, "sha256")
         bad_bands = reading.bad_bands and ",".join(reading.bad_bands)
         options = *reading[:3], bad_bands, None, *filter(None, [reading.shape, shared.keep_fill])
+        options += () if scale is None else (f"scale={scale}",)
         self._recipe.update(repr((self._chain.method, *options)).encode())
         self._files, self._shared = shared.steps.files, shared
         self._first = steps[0]

@@ -211,8 +211,12 @@ def mcr(
         str | None, Option(help="Give one peak to the spectra or to the concentrations.")
     ] = None,
     signed_spectra: Annotated[
-        bool, Option("--signed-spectra", help="Let spectra be negative, as derivatives are.")
-    ] = False,
+        bool | None,
+        Option(
+            "--signed-spectra/--non-negative-spectra",
+            help="May spectra be negative? Default: only for signed data, such as derivatives.",
+        ),
+    ] = None,
     max_iter: Annotated[int, Option(min=1, help="The most iterations.")] = 200,
     tol: Annotated[
         float,
@@ -254,11 +258,14 @@ def apply(
     method: Annotated[
         str | None, Option(help="What to compute. Default: predict, or else transform.")
     ] = None,
+    scale: Annotated[
+        float | None, Option(help="Multiplies the cubes, to bring them to the model's units.")
+    ] = None,
 ) -> None:
     """Apply a saved model to any number of cubes. A rerun skips those that are finished."""
     from gpucube.cli import batch, display
 
-    work = batch.Batch(model, method, shared)
+    work = batch.Batch(model, method, scale, shared)
     with connected(shared.scheduler), display.progress_bars(shared.progress):
         facts = work.run(paths, out, SUFFIXES[shared.format])
     display.table(facts)

@@ -96,7 +96,7 @@ def classify(
         str | None, Option(help="The label to ignore, or none. Default: 0 in a file of classes.")
     ] = None,
     shrinkage: Annotated[
-        str | None, Option(help="For lda and qda with few labels: from 0 to 1, or auto.")
+        str | None, Option(help="For lda and qda: 0 to 1, auto or none. Default: suits few labels.")
     ] = None,
     library_scale: LibraryScale = None,
     library_variable: LibraryVariable = None,

@@ -17,7 +17,7 @@ from gpucube.errors import FormatError, InputError
 from gpucube.metadata.resampling import span_of
 from gpucube.notebook import spans
 from gpucube.preprocessing import Normalize
-from gpucube.unmixing.library import Endmembers, Library, _numbered
+from gpucube.unmixing.library import Endmembers, Library, numbered
 
 
 class Libraries:
@@ -52,7 +52,7 @@ class Libraries:
             groups.setdefault(name, []).append(place)
         outside = reduce(np.union1d, (part.outside for part in parts))
         missing = np.setdiff1d(np.concatenate([part.missing for part in parts]), outside)
-        self.found = Endmembers(spectra, _numbered(self.names), groups, outside, missing)
+        self.found = Endmembers(spectra, numbered(self.names), groups, outside, missing)
         return [cube]
 
     def _matched(self, pixels: Spectra, is_relative: bool, keep: bool) -> Iterator[Endmembers]:

@@ -46,7 +46,7 @@ def _model(settings: dict[str, Any]) -> MCRALS:
             closure=settings["closure"], unimodal=settings["unimodal"] == "concentrations"
         ),
         spectra=Constraints(
-            non_negative=not settings["signed_spectra"],
+            non_negative=None if (signed := settings["signed_spectra"]) is None else not signed,
             unimodal=settings["unimodal"] == "spectra",
             normalize=settings["normalize"],
         ),

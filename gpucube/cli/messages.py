@@ -40,7 +40,7 @@ _OPTIONS: dict[str, Any] = {
     r"\bwith nodata\b": "with --nodata",
     r"\bgood_bands\b": "--bad-bands",
     r"Reshape your data with .*": "save it as a table with one spectrum in each row.",
-    r"resample it, or if they are .*": "resample it, or correct its header.",
+    r"resample it(?:, or if| with \S+ or, if) they are .*": "resample it, or correct its header.",
     r"\bwindow_length\b": "--smooth",
     r"\b(lam|polyorder|deriv|saturation)(?=[ ,.])": r"--\1",
     r"\bhalf_window\b": "--half-window",
@@ -55,6 +55,8 @@ _OPTIONS: dict[str, Any] = {
     r"\bshape(?= must| has| out)": "--shape",
     r"\blibrary_scale=": "--library-scale ",
     r"\blibrary_scale\b": "--library-scale",
+    r"\bscale=": "--scale ",
+    r"\bscale(?= must)": "--scale",
     r"\bvariable=|(?<=leave )variable\b": "--variable",
 }
 

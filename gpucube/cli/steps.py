@@ -17,6 +17,7 @@ _MOST_BANDS = 1 << 20
 _CHOICES = {
     "reference_per": ("spectrum", "line", "frame"),
     "baseline": ("arpls", "snip", "rubberband"),
+    "spike_method": ("subspace", "narrow"),
     "norm": ("vector", "area", "peak", "snv"),
 }
 _STEPPED = re.compile(":".join([_NUMBER] * 3))
@@ -27,7 +28,7 @@ _OPTIONS = {
         "per": "reference_per",
     },
     "Crop": {"keep": "crop", "drop": "drop"},
-    "Despike": {"": "despike", "threshold": "spike_threshold"},
+    "Despike": {"": "despike", "threshold": "spike_threshold", "method": "spike_method"},
     "Resample": {"": "resample"},
     "Baseline": {"method": "baseline", "lam": "lam", "half_window": "half_window"},
     "SavitzkyGolay": {"window_length": "smooth", "polyorder": "polyorder", "deriv": "deriv"},
@@ -58,6 +59,9 @@ class Steps:
     despike: Annotated[bool, Option("--despike", help="Remove cosmic-ray spikes.")] = False
     spike_threshold: Annotated[
         float | None, Option(help="In standard deviations of the noise. Default: 8.")
+    ] = None
+    spike_method: Annotated[
+        str | None, Option(help="subspace (default), or narrow for all spikes of up to 3 bands.")
     ] = None
     resample: Annotated[
         str | None, Option(metavar="AXIS", help="Onto FIRST:LAST:STEP, or a file's wavelengths.")

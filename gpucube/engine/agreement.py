@@ -8,7 +8,8 @@ import numpy as np
 from gpucube.alignment import nearest
 from gpucube.cube import Cube
 from gpucube.errors import InputError
-from gpucube.metadata.axis import nanometres
+from gpucube.metadata.axis import is_counter, nanometres
+from gpucube.metadata.columns import bands_named_by
 from gpucube.metadata.names import axis_in
 
 _SAME_AXIS = 0.1  # of the usual step between bands
@@ -64,23 +65,62 @@ def order_problem(cube: Cube, names: np.ndarray | None) -> str | None:
 
 
 def bands_in(given: Cube, cube: Cube, name: str) -> np.ndarray | None:
-    """For each of the cube's bands, its place in `given`; or None, if only position can tell.
+    """For each of the cube's bands, its place in `given`; or None, if their numbers differ.
 
     A bad band of the cube that `given` lacks has -1.
     """
+    given, cube = with_axis(given), with_axis(cube)
     if given.wavelengths is not None and cube.wavelengths is not None:
         own = _in_units(given, cube.wavelength_units)
         places = nearest(own, cube.wavelengths, _SAME_AXIS)
         for band in np.flatnonzero((places < 0) & cube.good_bands)[:1]:
             raise InputError(
-                f"{name} has no band at the cube's wavelength {cube.wavelengths[band]:g}: resample "
-                "with gpucube.Library(spectra).match(cube) or, if they are the same bands, pass a "
-                "plain array."
+                f"{name} has other wavelengths than the cube, and no band at "
+                f"{cube.wavelengths[band]:g}: resample it with gpucube.preprocessing.Resample or, "
+                "if they are the same bands, pass a plain array."
             )
         return places
     named, wanted = places_of(given.band_names), places_of(cube.band_names)
     if len(wanted) == cube.n_bands and wanted.keys() <= named.keys():
         return np.array([named[key] for key in wanted])
+    if given.n_bands != cube.n_bands:
+        return None
     if problem := order_problem(given, cube.band_names):
-        raise InputError(f"{name} has other bands than the cube, with {problem}: reorder them.")
-    return None
+        raise InputError(
+            f"{name} has its bands in another order than the cube, with {problem}: give each band "
+            "the same name in both."
+        )
+    return _by_number(given, cube, name)
+
+
+def with_axis(cube: Cube) -> Cube:
+    """Bands may be named as "450 nm"."""
+    if cube.wavelengths is not None or cube.band_names is None:
+        return cube
+    return Cube(cube, **bands_named_by(cube.band_names))
+
+
+def _by_number(given: Cube, cube: Cube, name: str) -> np.ndarray:
+    """Pair as many bands that are not named alike: by the numbers in their names, or in order."""
+    if any(own.band_names is None or len(set(own.band_names)) == 1 for own in (given, cube)):
+        return np.arange(cube.n_bands)
+    own, other = _band_numbers(given), _band_numbers(cube)
+    if own is not None and other is not None and sorted(own) == sorted(other):
+        return np.argsort(own)[np.argsort(np.argsort(other))]
+    is_numbered = any(numbers is not None and is_counter(numbers) for numbers in (own, other))
+    if not (is_numbered or np.all(given.band_names == cube.band_names)):
+        raise InputError(
+            f"{name} has bands ({_first_names(given)}) with other names than the cube's "
+            f"({_first_names(cube)}): give each band the same name in both, or give wavelengths."
+        )
+    return np.arange(cube.n_bands)
+
+
+def _band_numbers(cube: Cube) -> np.ndarray | None:
+    found = [re.search(r"\d{1,9}", name) for name in np.asarray(cube.band_names)]
+    numbers = [int(number[0]) for number in found if number]
+    return np.array(numbers) if len(set(numbers)) == cube.n_bands else None
+
+
+def _first_names(cube: Cube) -> str:
+    return ", ".join(np.asarray(cube.band_names)[:3]) + ", ..." * (cube.n_bands > 3)

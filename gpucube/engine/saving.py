@@ -26,6 +26,8 @@ from gpucube.version import __version__
 VERSION = 1
 _FORMAT, _TREE = "gpucube model", "model.json"
 _CLASSES: dict[str, Any] = {"Cube": Cube}
+# What a file means if it was saved before the parameter existed.
+_UNSTATED = {"Despike": {"method": "narrow"}}
 _AXIS = ("wavelengths", "wavelength_units", "fwhm", "band_names", "good_bands")
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # what zipfile raises
@@ -168,7 +170,7 @@ def _decoded(node: Any, array: Callable[[str], np.ndarray], kind: Callable[..., 
         case list():
             return [_decoded(item, array, kind) for item in node]
         case {"class": name, "parameters": parameters, "state": state}:
-            value = kind(name, parameters)(**each(parameters))
+            value = kind(name, parameters)(**_UNSTATED.get(name, {}) | each(parameters))
             if state:
                 vars(value).update(each(state))
                 check_shapes(value)

@@ -35,6 +35,7 @@ def _from_rows(frame: Any) -> tuple[dict[str, Any], Kind]:
     is_band, about = _bands(numbers)
     spectra = numbers if is_band.all() else numbers.iloc[:, is_band]
     values, labels, own = _values(spectra), _row_names(numbers, texts), spectra.columns.tolist()
+    index = frame.index
     if labels is not None:
         labels = np.asarray(labels)
         rows = {
@@ -46,8 +47,9 @@ def _from_rows(frame: Any) -> tuple[dict[str, Any], Kind]:
             if "wavelengths" in rows:
                 about["wavelength_units"] = names.units_in(labels[rows["wavelengths"]])
             values, labels = (np.delete(a, [*rows.values()], axis=0) for a in (values, labels))
+            index = index.delete([*rows.values()])
     are_named = bool(own) and all(isinstance(name, str) for name in own)
-    kind = _Table(np.array(own) if are_named else None, labels)
+    kind = _Table(np.array(own) if are_named else None, labels, index)
     return {"array": values, "band_axis": -1, **about}, kind
 
 
@@ -160,7 +162,9 @@ def _from_columns(frame: Any) -> tuple[dict[str, Any], Kind]:
         is_spectrum[: _numeric(_with_index(frame.iloc[:0, :0])).shape[1]] = False
     spectra = numbers if is_spectrum.all() else numbers.iloc[:, is_spectrum]
     are_named = not all(isinstance(name, Integral) for name in spectra.columns)
-    kind = _Table(None, np.array(_headings(spectra), object) if are_named else None)
+    kind = _Table(
+        None, np.array(_headings(spectra), object) if are_named else None, spectra.columns
+    )
     return {"array": _values(spectra), "band_axis": 0, **about}, kind
 
 
@@ -186,9 +190,11 @@ def _values(frame: Any) -> np.ndarray:
 
 
 class _Table(Kind):
-    def __init__(self, columns: np.ndarray | None, rows: Any = None) -> None:
-        self.columns, self.rows = columns, rows
+    def __init__(self, columns: np.ndarray | None, rows: Any, index: Any) -> None:
+        self.columns, self.rows, self.index = columns, rows, index
 
     def sliced(self, spatial: Sequence[int | slice], bands: Any) -> Kind:
         rows = None if self.rows is None else np.asarray(self.rows)[tuple(spatial)]
-        return _Table(None if self.columns is None else self.columns[bands], rows)
+        is_table = self.index is not None and isinstance(spatial[0], slice)
+        index = self.index[spatial[0]] if is_table else None
+        return _Table(None if self.columns is None else self.columns[bands], rows, index)

@@ -14,6 +14,7 @@ class Kind:
 
     columns: np.ndarray | None = None  # a table's names for the bands
     rows: Any = None  # and for the spectra
+    index: Any = None  # pandas' own for the spectra
 
     def wrap(self, values: Any, bands: Mapping[str, Any]) -> Any:
         """`values` has the cube's spatial shape, and perhaps the bands of some ENVI entries."""
@@ -23,7 +24,7 @@ class Kind:
         return self
 
     def aligned(self, labelled: Any, name: str) -> Any:
-        """An xarray or a pandas object with a value for each pixel, in the order of the cube's own."""
+        """An xarray with a value for each pixel, in the order of the cube's own."""
         return labelled
 
     def stream(self) -> AbstractContextManager[None]:

@@ -85,7 +85,7 @@ class _Labelled(Kind):
         return result if values.dtype.kind == "f" else result.assign_attrs(_FillValue=MISSING)
 
     def aligned(self, labelled: Any, name: str) -> Any:
-        if not set(self._dims) <= set(getattr(labelled, "dims", ())):
+        if not set(self._dims) <= set(labelled.dims):
             return labelled
         own = {dim: at for dim, at in self._place.indexes.items() if dim in labelled.indexes}
         try:

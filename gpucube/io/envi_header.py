@@ -72,9 +72,7 @@ class Header:
 def _text_in(path: Path) -> str:
     if path.stat().st_size > _LARGEST:
         raise FormatError(f"{path} is too large for an ENVI header: name the .hdr file.")
-    text = decoded(raw := path.read_bytes())
-    # In any other code page the entries are still ASCII, and only their remarks are lost.
-    return re.sub(r"\r\n?", "\n", text if "ENVI" in text else raw.decode(errors="replace"))
+    return re.sub(r"\r\n?", "\n", decoded(path.read_bytes()))
 
 
 def _entries(text: str) -> dict[str, str | list[str]] | None:

@@ -19,7 +19,6 @@ from gpucube.io.guards import check_claim, library, quiet, reading, refuse_optio
 from gpucube.layout import runs
 from gpucube.metadata import control, georeference
 
-SIDECARS = (".aux.xml", ".ovr", ".msk")  # GDAL would take them to describe a new file of that name
 _STRIP_BYTES = 16 << 20
 _PER_BAND = ("wavelength", "fwhm", "bbl", "band names")
 

@@ -4,7 +4,7 @@ import numpy as np
 
 _LENGTHS = (
     dict.fromkeys(["nm", "nanometer", "nanometre"], 1.0)
-    # Text in a Windows code page arrives with its µ replaced.
+    # Binary formats' text arrives with the µ of a Windows code page replaced.
     | dict.fromkeys(["um", "µm".casefold(), "\ufffdm", "micrometer", "micrometre", "micron"], 1e3)
     | dict.fromkeys(["angstrom", "å"], 0.1)
     | {"mm": 1e6, "millimeter": 1e6, "m": 1e9, "meter": 1e9}

@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from gpucube.colours import NOISE_COLOUR, false_colour, palette, three_bands
 from gpucube.cube import Cube
 from gpucube.errors import InputError
+from gpucube.metadata.proportions import pixel_aspect
 from gpucube.plot.curves import profiles
-from gpucube.plot.proportions import pixel_aspect
 from gpucube.plot.taking import as_cube, as_text, axes_for, block_maxima, legend, names_of, plane
 
 _MOST_SIDE = 1000  # pixels that are drawn along a side

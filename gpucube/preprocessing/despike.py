@@ -93,7 +93,7 @@ class Despike(Preprocessor):
 
     def _settings(self, cube: Cube) -> rays.Settings:
         settings = rays.Settings(stretches_of(cube), float(self.threshold))
-        if self.method == "narrow" or not hasattr(self, "line_heights_"):  # as 0.1.0 saved it
+        if self.method == "narrow":
             return settings
         lines = self.line_heights_[cube.good_bands]
         return settings._replace(boxes=True, lines=lines, subspace=self._subspace)

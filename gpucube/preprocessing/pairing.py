@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from gpucube import io
+from gpucube.alignment import nearest
 from gpucube.cube import Cube
-from gpucube.engine.agreement import axis_problem, order_problem, places_of
+from gpucube.engine.agreement import bands_in
 from gpucube.engine.results import is_path
 from gpucube.errors import InputError
 from gpucube.io.formats import files_at
-from gpucube.metadata.axis import is_counter, nanometres
+from gpucube.metadata.axis import is_counter
 from gpucube.metadata.names import direction
 
 _SAME = 0.1  # of the usual step
@@ -36,19 +37,13 @@ def opened(given: Any, name: str, cube: Cube) -> Cube:
     if given is None:
         raise InputError(f"{name} must be an array, a Cube or a path, not None.")
     reference = as_spectra(np.full(cube.n_bands, given) if is_number(given) else given)
-    if (places := _bands_in(reference, cube)) is not None:
+    if (places := bands_in(reference, cube, name)) is not None:
         reference = reference[..., places]
     if reference.n_bands != cube.n_bands or not reference.n_pixels:
         raise InputError(
             f"{name} has the shape {reference.shape}, and the cube has {cube.n_bands} bands: they "
             "must be the same bands, on its last axis, so calibrate before any crop."
         )
-    if problem := axis_problem(reference, cube.wavelengths, cube.wavelength_units):
-        raise InputError(
-            f"{name} has other wavelengths than the cube, with {problem}: resample it."
-        )
-    if reference.wavelengths is None and (problem := order_problem(reference, cube.band_names)):
-        raise InputError(f"{name} has other bands than the cube, with {problem}: reorder them.")
     return reference
 
 
@@ -56,24 +51,9 @@ def is_number(given: Any) -> bool:
     return np.isscalar(given) and not isinstance(given, str)
 
 
-def _bands_in(given: Cube, cube: Cube) -> np.ndarray | None:
-    if given.wavelengths is not None and cube.wavelengths is not None:
-        own, wanted = nanometres(given.wavelength_units), nanometres(cube.wavelength_units)
-        factor = own / wanted if own and wanted else 1
-        return _places(given.wavelengths * factor, cube.wavelengths)
-    named, names = places_of(given.band_names), places_of(cube.band_names)
-    is_whole = len(names) == cube.n_bands and names.keys() <= named.keys()
-    return np.array([named[name] for name in names]) if is_whole else None
-
-
 def _places(own: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
     """Where each wanted position is in `own`, if all are."""
-    slack = _SAME * np.median(np.abs(np.diff(wanted))) if len(wanted) > 1 else 0
-    if own.shape == wanted.shape and not (np.abs(own - wanted) > slack).any():
-        return np.arange(len(own))  # also where positions repeat
-    order = np.argsort(own)
-    places = order[np.searchsorted((own[order][1:] + own[order][:-1]) / 2, wanted)]
-    return places if (np.abs(own[places] - wanted) <= slack).all() else None
+    return places if (places := nearest(own, wanted, _SAME)).min() >= 0 else None
 
 
 def axes_of(cube: Cube) -> Axes:

@@ -120,7 +120,8 @@ def _image(y: Any, cube: Cube) -> np.ndarray:
         if len({table.shape[1:] for table in tables}) > 1:
             raise InputError("Each entry of y must have the same number of targets.")
         return np.concatenate(tables)
-    y = io.open(y) if isinstance(y, str | os.PathLike) else y
+    if isinstance(y, str | os.PathLike):  # a bare array of targets has them last, as in memory
+        y = io.open(y, band_axis=-1 if cube.ndim == 2 and str(y).endswith(".npy") else None)
     y = _without_unclassified(y) if isinstance(y, Cube) else y
     return _shaped(_array(aligned_image(y, cube, "y")), cube.shape[:-1])
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections import Counter
 from dataclasses import dataclass
 from numbers import Real
@@ -12,14 +11,12 @@ import numpy as np
 
 from gpucube import io
 from gpucube.cube import Cube
-from gpucube.engine.agreement import order_problem, places_of
+from gpucube.engine.agreement import bands_in, with_axis
 from gpucube.engine.bands import choose_bands, probe, spread_pixels
 from gpucube.engine.opening import open_spectra
 from gpucube.engine.spectra import Spectra
 from gpucube.errors import InputError
 from gpucube.io.container import squeezed
-from gpucube.metadata.axis import is_counter
-from gpucube.metadata.columns import bands_named_by
 from gpucube.metadata.headings import names_bands
 from gpucube.metadata.resampling import resampling, span_of, unit_factor
 
@@ -117,7 +114,7 @@ class Library:
         for place, name in enumerate(self.names):
             groups.setdefault(name, []).append(place)
         dropped = (np.flatnonzero(good & bands) for bands in (outside, missing))
-        return Endmembers(spectra, _numbered(self.names), groups, *dropped)
+        return Endmembers(spectra, numbered(self.names), groups, *dropped)
 
     def _check_alike(self, spectra: np.ndarray) -> None:
         sizes = np.abs(spectra).mean(axis=1)
@@ -144,27 +141,18 @@ class Library:
             return resampling(
                 own * unit_factor(self.table, cube, "library's", "cube's"), target, cube.fwhm
             )
-        each = resampling(*2 * [np.arange(float(self.table.n_bands))])
-        places, wanted = places_of(self.table.band_names), places_of(cube.band_names)
-        if len(wanted) == cube.n_bands and wanted.keys() <= places.keys():
-            return each[[places[name] for name in wanted]]
-        if len(self.table) == cube.n_bands != self.table.n_bands:
+        if (places := bands_in(self.table, cube, "The library")) is not None:
+            return resampling(*2 * [np.arange(float(self.table.n_bands))])[places]
+        if len(self.table) == cube.n_bands:
             raise InputError(
                 f"The library has {cube.n_bands} spectra, as many as the cube has bands: if each "
                 "of its columns is a spectrum, pass the library's band_axis=0."
             )
-        if self.table.n_bands != cube.n_bands:
-            raise InputError(
-                f"The library has {self.table.n_bands} bands and the cube {cube.n_bands}, and the "
-                f"{'library' if own is None else 'cube'} has no wavelengths to resample by: "
-                "add them, or give both the same bands."
-            )
-        if problem := order_problem(cube, self.table.band_names):
-            raise InputError(
-                f"The cube has its bands in another order than the library, with {problem}: "
-                "give each band the same name in both."
-            )
-        return each[_by_number(self.table, cube)]
+        raise InputError(
+            f"The library has {self.table.n_bands} bands and the cube {cube.n_bands}, and the "
+            f"{'library' if own is None else 'cube'} has no wavelengths to resample by: "
+            "add them, or give both the same bands."
+        )
 
 
 def _table_of(source: Any, options: dict[str, Any]) -> Cube:
@@ -190,39 +178,12 @@ def _names_in(source: Any, table: Cube) -> Any:
 
 def _with_axis(cube: Cube, source: Any) -> Cube:
     """Bands may be named as "450 nm", or numbered by an xarray's coordinate."""
-    if cube.wavelengths is not None:
-        return cube
-    if cube.band_names is not None:
-        return Cube(cube, **bands_named_by(cube.band_names))
+    if cube.wavelengths is not None or cube.band_names is not None:
+        return with_axis(cube)
     for name, along in getattr(source, "coords", {}).items():
         if names_bands(str(name)) and along.shape == (cube.n_bands,):
             return Cube(cube, band_names=[f"Band {number}" for number in along.values])
     return cube
-
-
-def _by_number(table: Cube, cube: Cube) -> np.ndarray:
-    """Pair as many bands that are not named alike: by the numbers in their names, or in order."""
-    own, other = _band_numbers(table), _band_numbers(cube)
-    if own is not None and other is not None and sorted(own) == sorted(other):
-        return np.argsort(own)[np.argsort(np.argsort(other))]
-    if not any(numbers is not None and is_counter(numbers) for numbers in (own, other)):
-        raise InputError(
-            f"The library's bands ({_first_names(table)}) have other names than the cube's "
-            f"({_first_names(cube)}): give each band the same name in both, or give wavelengths."
-        )
-    return np.arange(cube.n_bands)
-
-
-def _band_numbers(cube: Cube) -> np.ndarray | None:
-    if cube.band_names is None or len(set(cube.band_names)) == 1 < cube.n_bands:
-        return np.arange(1, cube.n_bands + 1)
-    found = [re.search(r"\d{1,9}", name) for name in cube.band_names]
-    numbers = [int(number[0]) for number in found if number]
-    return np.array(numbers) if len(set(numbers)) == cube.n_bands else None
-
-
-def _first_names(cube: Cube) -> str:
-    return ", ".join(np.asarray(cube.band_names)[:3]) + ", ..." * (cube.n_bands > 3)
 
 
 def sample_of(pixels: Spectra, bands: np.ndarray) -> np.ndarray:
@@ -253,7 +214,7 @@ def _check_scale(spectra: np.ndarray, sample: np.ndarray, scale: float) -> None:
         )
 
 
-def _numbered(names: list[str]) -> list[str]:
+def numbered(names: list[str]) -> list[str]:
     counts, taken, numbered = Counter(names), set(names), []
     for name in names:
         candidates = (f"{name} {k + 1}" for k in range(2 * len(names)))

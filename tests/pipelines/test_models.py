@@ -185,7 +185,8 @@ def test_no_pickle_is_read(path, tmp_path):
             gpucube.load(tmp_path / name)
 
 
-OPTIONAL = {"._usual_size"}  # which a released file may lack
+# What a released file may lack.
+OPTIONAL = {"._usual_size", ".n_spikes_", ".line_heights_", "._subspace"}
 
 
 def fields(value, place=""):

@@ -3,23 +3,20 @@
 import bz2
 import csv
 import gzip
-import io
 import lzma
-import math
 import re
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
-from itertools import filterfalse
+from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpucube.errors import FormatError
+from gpucube.io.decoding import decoded
 from gpucube.io.text import marks
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 NUMBER, BLANK, TEXT = range(3)
 _BLANKS = {"", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "-nan", "null", "none"}
 _FIRST_STRETCH, _LARGEST_STRETCH, _LONGEST_LINE = 1 << 15, 1 << 23, 1 << 28  # characters
@@ -39,40 +36,18 @@ class Line(NamedTuple):
 
 def stretches(path: Path) -> Generator[Line, None, None]:
     """Whole lines, many at a time, with the number of the first. They start small."""
-    number, size = 1, _FIRST_STRETCH
-    with _opened(path) as file:
-        while text := file.read(size):
-            if "\0" in text or len(end := file.readline(_LONGEST_LINE)) == _LONGEST_LINE:
-                raise _not_text(path)
-            yield Line(number, (text + end).removeprefix("\ufeff"))
-            number, size = number + text.count("\n") + 1, min(16 * size, _LARGEST_STRETCH)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
-    unpack = OPENERS.get(path.suffix.lower())
-    with (unpack or open)(path, "rb") as stored:
-        if _BINARY.match(stored.read(_FIRST_STRETCH)):
-            raise _not_text(path)
-        stored.seek(0)
-        file = io.BytesIO(stored.read()) if unpack else stored  # so that it is unpacked only once
-        if not (encoding := _encoding_of(next(filterfalse(bytes.isascii, file), b""))):
+    with OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        if _BINARY.match(file.read(_FIRST_STRETCH)):  # before gigabytes of it are read
             raise _not_text(path)
         file.seek(0)
-        try:
-            with io.TextIOWrapper(file, encoding) as text:
-                yield text
-        except UnicodeError:
-            raise _not_text(path) from None
-
-
-def _encoding_of(line: bytes) -> str | None:
-    """A table is no prose, so the library is asked only what decodes it, and not how it reads."""
-    from charset_normalizer import from_bytes
-
-    even = line + b" " * (len(line) % 2)  # UTF-16 comes in pairs of bytes
-    found = from_bytes(even, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS)
-    return best.encoding if (best := found.best()) else None
+        text = decoded(file.read()).replace("\r\n", "\n").replace("\r", "\n")
+    number, start, size = 1, 0, _FIRST_STRETCH
+    while part := text[start : text.find("\n", start + size) + 1 or None]:
+        if "\0" in part or len(part) > _LONGEST_LINE:
+            raise _not_text(path)
+        yield Line(number, part)
+        number, start = number + part.count("\n"), start + len(part)
+        size = min(16 * size, _LARGEST_STRETCH)
 
 
 def _not_text(path: Path) -> FormatError:

@@ -62,7 +62,10 @@ def read(path: Path) -> Sheet:
 
 
 def _no_table(path: Path) -> FormatError:
-    return FormatError(f"{path} holds no table of numbers: export the spectra as one.")
+    return FormatError(
+        f"{path} holds no table of numbers: export the spectra as one or, if it is ENVI data, put "
+        "its header beside it."
+    )
 
 
 def _head(source: Iterator[Line]) -> list[Line]:

@@ -2,23 +2,23 @@
 
 import math
 import re
+from typing import Any
 
 import numpy as np
 
-from gpucube.cube import Cube
-from gpucube.metadata import georeference, names
+from gpucube.metadata import georeference, names, sky
 from gpucube.metadata.axis import nanometres
 
 _LATITUDES = {"lat", "latitude", "dec", "glat"}
 
 
-def pixel_aspect(cube: Cube) -> float:
+def pixel_aspect(cube: Any) -> float:
     """The distance between rows over that between columns; 1 if the cube does not say."""
-    down, across = _on_the_map(cube) or _on_the_stage(cube) or (1, 1)
+    down, across = _on_the_map(cube) or _on_the_sky(cube) or _on_the_stage(cube) or (1, 1)
     return down / across if down > 0 and across > 0 else 1
 
 
-def _on_the_map(cube: Cube) -> tuple[float, float] | None:
+def _on_the_map(cube: Any) -> tuple[float, float] | None:
     if (transform := georeference.transform_of(entries := cube.georeference or {})) is None:
         return None
     steps, system = (
@@ -33,7 +33,18 @@ def _on_the_map(cube: Cube) -> tuple[float, float] | None:
     return down, across
 
 
-def _on_the_stage(cube: Cube) -> tuple[float, float] | None:
+def _on_the_sky(cube: Any) -> tuple[float, float] | None:
+    if (cards := sky.cards_of(cube.georeference)) is None:
+        return None
+    steps = [
+        [cards.get(f"CDELT{i}", 1) * cards.get(f"PC{i}_{j}", i == j) for j in (1, 2)]
+        for i in (1, 2)
+    ]
+    across, down = np.linalg.norm(steps, axis=0)
+    return down, across
+
+
+def _on_the_stage(cube: Any) -> tuple[float, float] | None:
     """Only two directions in space compare: a time or a temperature has no proportions."""
     axes = list((cube.coordinates or {}).items())[-2:]
     if len(axes) < 2 or not all(names.direction(name) and len(at) > 1 for name, at in axes):
