@@ -27,7 +27,7 @@ def _unmix(job: Job, pixels: Spectra) -> None:
         moments = moments_of(pixels)
     with job.timed("endmembers"):
         vca = VCA(settings["endmembers"], random_state=settings["seed"]).fit(pixels)
-        rank = rank_from(moments)
+        rank = rank_from(moments, pixels)
     with job.timed("scores"):
         pca = PCA(settings["components"] or vca.n_endmembers_).fit(pixels)
         pca.transform(pixels, out=scores)

@@ -1,13 +1,16 @@
 """How many materials a cube holds."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from gpucube.engine.deferred import before_smoothing
 from gpucube.engine.moments import Moments
-from gpucube.engine.opening import open_spectra
+from gpucube.engine.opening import open_spectra, spectra_of
 from gpucube.engine.parameters import check_choice
-from gpucube.engine.summation import moments_of
+from gpucube.engine.spectra import Spectra
+from gpucube.engine.summation import measure, moments_of
 from gpucube.errors import InputError
 
 _SHARP = 2.0  # the ratio of eigenvalues that counts as a drop
@@ -39,10 +42,25 @@ def estimate_rank(
     with open_spectra(X, backend, memory_limit, n_jobs) as pixels:
         if method == "hysime":
             return _hysime(moments_of(pixels.in_float64()))
-        return rank_from(moments_of(pixels))
+        return rank_from(moments_of(pixels), pixels)
 
 
-def rank_from(moments: Moments) -> int:
+def rank_from(moments: Moments, *cubes: Spectra) -> int:
+    """Smoothed noise looks like materials, so cubes that gpucube smooths count as they were."""
+    members = [own for pixels in cubes for own in getattr(pixels.cube, "members", [pixels.cube])]
+    sources, orders = zip(*map(before_smoothing, members), strict=True)
+    if None in orders:
+        return _count(moments)
+    opened = [spectra_of(source, cubes[0].backend, cubes[0].budget) for source in sources]
+    rough = reduce(Moments.merged, (measure(pixels, moments.good_bands) for pixels in opened))
+    if not (order := min(orders)):
+        return _count(rough)
+    axis = np.flatnonzero(moments.good_bands) / len(moments.good_bands)
+    lost = np.linalg.qr(np.vander(axis, order))[0]  # a derivative is blind to these polynomials
+    return min(_count(rough), _count(rough.without(lost)))
+
+
+def _count(moments: Moments) -> int:
     """Count the directions in which the pixels vary by more than noise, then add the mean's."""
     most = min(moments.count, len(moments.mean))
     if not moments.varying.any():

@@ -30,6 +30,8 @@ class Computation:
     shape: tuple[int, ...]
     dtype: np.dtype
     opening: Callable[[Cube], Any]  # for NumPy: with the transformer's own settings
+    derivative: int | None = None  # if it smooths along the bands: 0, or the derivative's order
+    only_scales: bool = False
 
     def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
         # The engine wants a spatial axis, so single places are dropped only afterwards.
@@ -39,6 +41,18 @@ class Computation:
             image = np.empty((*pixels.cube.shape[:-1], self.shape[-1]), self.dtype)
             pixels.map(self.recipe(pixels, part), image)
         return image[(*(np.s_[:] if isinstance(p, slice) else 0 for p in key[:-1]), key[-1])]
+
+
+def before_smoothing(cube: Cube) -> tuple[Cube, int | None]:
+    """What a smoothed cube was computed from, and which derivative it is; or it and None."""
+    if cube.computation:
+        computation, source, _, bands = cube.computation
+        if computation.derivative is not None or computation.only_scales:
+            source = Cube(source[..., bands], valid=cube.valid, good_bands=cube.good_bands)
+            source, earlier = before_smoothing(source)
+            if (earlier, computation.derivative) != (None, None):
+                return source, (earlier or 0) + (computation.derivative or 0)
+    return cube, None
 
 
 def computed(cube: Cube, open_source: Callable[[Cube], Spectra]) -> Spectra | None:

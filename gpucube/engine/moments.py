@@ -72,6 +72,16 @@ class Moments:
             return replace(scaled, rows=self.rows / units)
         return replace(scaled, scatter=self.matrix() / np.outer(units, units))
 
+    def without(self, directions: np.ndarray) -> "Moments":
+        """The moments of the pixels less their parts along some orthonormal columns."""
+
+        def less(rows: np.ndarray) -> np.ndarray:
+            return rows - rows @ directions @ directions.T
+
+        if self.rows is not None:
+            return replace(self, mean=less(self.mean), rows=less(self.rows))
+        return replace(self, mean=less(self.mean), scatter=less(less(self.matrix()).T))
+
     def restricted(self, bands: np.ndarray) -> "Moments":
         """The moments of some of the good bands."""
         good = self.good_bands.copy()

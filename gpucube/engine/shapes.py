@@ -52,7 +52,7 @@ def check_shapes(model: Any) -> None:
     sizes = {"2": 2, "B": np.size(model.good_bands_), "G": np.count_nonzero(model.good_bands_)}
     state = {name: own for name, own in vars(model).items() if "_" in (name[0], name[-1])}
     for name, axes, value in _described(model, state):
-        shape: Any = (value,) if isinstance(value, int | np.integer) else np.shape(value)
+        shape = (int(value),) if isinstance(value, int | np.integer) else np.shape(value)
         axes = axes.replace("*", "-" * (len(shape) - 1))
         pairs = zip(axes, shape, strict=False)
         fits = all(axis == "-" or sizes.setdefault(axis, size) == size for axis, size in pairs)

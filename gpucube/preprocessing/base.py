@@ -28,6 +28,8 @@ from gpucube.metadata.axis import breaks
 class Plan(NamedTuple):
     bands: Cube  # of no pixels, with the result's axis and good bands
     recipe: Recipe
+    derivative: int | None = None  # as in a `Computation`
+    only_scales: bool = False
 
 
 class Preprocessor(Transformer, ABC):
@@ -101,19 +103,19 @@ class Preprocessor(Transformer, ABC):
         output.check_free(
             output.files_of(Path(out)) if is_path(out) else [], identities(self._files()), True
         )
-        bands, recipe = self._planned(pixels.cube, nullcontext(pixels))
+        bands, recipe, *_ = self._planned(pixels.cube, nullcontext(pixels))
         numbered = [f"band {k}" for k in range(bands.n_bands)]
         names = numbered if bands.band_names is None else bands.band_names.tolist()
         result = Result(names, out, entries_of(bands))
         return deliver(pixels, recipe(pixels, whole(pixels.cube)), result, overwrite=overwrite)[0]
 
     def _deferred(self, cube: Cube) -> Cube:
-        bands, recipe = self._planned(cube, self._open(cube))
+        bands, recipe, *effect = self._planned(cube, self._open(cube))
         if cube.blocks is None:
             settings = {name: getattr(self, name) for name in ("backend", "memory_limit", "n_jobs")}
             shape, real = (*cube.shape[:-1], bands.n_bands), real_dtype(cube.tile_dtype)
             values = LazyView(
-                Computation(cube, recipe, shape, real, partial(open_spectra, **settings))
+                Computation(cube, recipe, shape, real, partial(open_spectra, **settings), *effect)
             )
         else:
             with self._open(cube) as pixels:

@@ -55,7 +55,8 @@ class Normalize(Preprocessor):
             steps = np.abs(np.diff(axis_of(cube)))
             steps[[bands.start - 1 for bands in stretches_of(cube)[1:]]] = 0
             weights = widened(np.convolve(steps, [0.5, 0.5]), cube.good_bands, 0.0)
-        return Plan(bands_of(cube), partial(_step, cube.good_bands, _KINDS[self.method], weights))
+        recipe = partial(_step, cube.good_bands, _KINDS[self.method], weights)
+        return Plan(bands_of(cube), recipe, only_scales=True)
 
 
 def _step(good: np.ndarray, kind: int, weights: np.ndarray, pixels: Spectra, part: Part) -> InPlace:

@@ -73,7 +73,7 @@ class SavitzkyGolay(Preprocessor):
         )
         matrix = sparse.csr_array((weights, (good[rows], good[columns])), (cube.n_bands,) * 2)
         bands = Cube(bands_of(cube), good_bands=np.diff(matrix.indptr) > 0)
-        return Plan(bands, partial(Weighted.of, cube.good_bands, matrix))
+        return Plan(bands, partial(Weighted.of, cube.good_bands, matrix), self.deriv)
 
     def _entries(self, axis: np.ndarray, bands: range) -> tuple[Any, ...]:
         length, rows = min(self.window_length, len(bands)), np.array(bands)[:, None]

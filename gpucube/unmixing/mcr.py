@@ -190,9 +190,9 @@ class MCRALS(Transformer):
         moments, random = pooled_moments(cubes, good), random_state_of(self.random_state)
         check_enough("n_components", count or 1, moments)
         if self.init == "simplisma":
-            return starts.purest_bands(moments, count or rank_from(moments))
+            return starts.purest_bands(moments, count or rank_from(moments, *cubes))
         # On one cube VCA estimates the rank itself, once it has set any spikes aside.
-        count = count or (rank_from(moments) if len(cubes) > 1 else None)
+        count = count or (rank_from(moments, *cubes) if len(cubes) > 1 else None)
         return starts.purest_pixels(cubes, good, count, random)
 
     def _summarise(self, outcome: Outcome, n_pixels: int, is_given: np.ndarray) -> None:

@@ -37,7 +37,7 @@ def robust_search(
 ) -> Found:
     """Search, and start again without the dead or spiked pixels if one of them turned up."""
     for remaining in range(_SCREENINGS, -1, -1):
-        p = wanted or rank_from(moments)
+        p = wanted or rank_from(moments, pixels)
         search = _Search(pixels, moments, p, random)
         failed = search.failed_tests(pixels) if remaining else []
         if not failed:

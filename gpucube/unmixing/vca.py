@@ -80,7 +80,7 @@ class VCA(Transformer):
             moments = moments_of(pixels)
             check_enough("n_endmembers", wanted or 1, moments)
             if self.method == "classic":
-                found = _classic(pixels, moments, wanted or rank_from(moments), random)
+                found = _classic(pixels, moments, wanted or rank_from(moments, pixels), random)
             else:
                 found = robust_search(pixels, moments, wanted, random)
         order = pixels.cube.order

@@ -128,3 +128,31 @@ def test_the_reports_maps_have_true_proportions(cli):
     assert main(["analyze", "a.hdr", "--clusters", "2", "--out", "out"]) == 0
     for heading in ("Abundances", "Residual", "Clusters"):
         assert cli.sections[heading].draw().axes[0].get_box_aspect() == 150 / 40
+
+
+def test_a_derivative_gets_signed_spectra(cli):
+    fits = {}
+    for option in ("", "--signed-spectra", "--non-negative-spectra"):
+        assert cli(f"mcr a.hdr --components 3 --smooth 9 --deriv 1 --overwrite {option}") == 0
+        fits[option] = cli.summary["mcr"]["lack_of_fit_percent"]
+    assert fits[""] == fits["--signed-spectra"] < fits["--non-negative-spectra"] / 2
+
+
+def test_apply_refuses_other_units_until_it_has_the_factor(cli, capsys):
+    write_envi(Path("b"), TABLE.reshape(15, 20, 60) * np.float32(1e4), extra=HEADER)
+    assert cli("kmeans a.hdr --clusters 3") == 0
+    assert cli("apply out/model.npz b.hdr", "new") == 1
+    assert "--scale 0.0001" in capsys.readouterr().err
+    assert cli("apply out/model.npz b.hdr --scale 0.0001", "new") == 0
+    assert np.array_equal(gpucube.open("new/b.hdr").stored(), result("labels"))
+    assert cli("apply out/model.npz b.hdr --scale 1", "new") == 1  # the first result stays
+
+
+def test_the_rays_are_counted(cli):
+    table = TABLE.copy()
+    table[[5, 140], [20, 41]] += 5
+    write_envi(Path("b"), table.reshape(15, 20, 60), extra=HEADER)
+    for option in ("", "--spike-method narrow"):
+        assert cli(f"reduce b.hdr --despike --overwrite {option}") == 0
+        assert gpucube.load("out/model.npz")[0].n_spikes_ == 2
+        assert any(str(text).startswith("2") for k, text in cli.facts.items() if "pike" in k)

@@ -115,3 +115,20 @@ def test_smoothed_noise_is_no_material(change, n_bands):
         "resampling": lambda: scipy.ndimage.zoom(X, (1, 1, 3), order=1),
     }[change]()
     assert estimate_rank(X) == 4
+
+
+@pytest.mark.parametrize("deriv", [0, 1, 2])
+@pytest.mark.parametrize(("n_bands", "window"), [(8, 5), (12, 7), (30, 25), (200, 5)])
+def test_a_cube_that_gpucube_smooths_keeps_its_count(n_bands, window, deriv):
+    cube = gpucube.Cube(scene(60, n_bands, 3).cube)
+    smoothed = gpucube.preprocessing.SavitzkyGolay(window, 2, deriv).transform(cube)
+    scaled = gpucube.preprocessing.Normalize().transform(smoothed)
+    assert estimate_rank(smoothed) == estimate_rank([scaled[:20], scaled[20:]]) == 3
+    assert gpucube.VCA(random_state=0).fit(smoothed).n_endmembers_ == 3
+
+
+def test_offsets_that_a_derivative_removes_are_no_material():
+    offsets = np.random.default_rng(0).random((60, 60, 1))
+    cube = gpucube.Cube(scene(60, 100, 4).cube + offsets)
+    derivative = gpucube.preprocessing.SavitzkyGolay(deriv=1).transform(cube)
+    assert (estimate_rank(cube), estimate_rank(derivative)) == (5, 4)

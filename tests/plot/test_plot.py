@@ -124,6 +124,7 @@ def test_a_model_in_a_notebook(method):
         ({"coordinates": {"dec": np.linspace(59, 61, 20), "ra": np.arange(30) * 4 / 19}}, 1),
         ({"georeference": entries_of(np.array([[1.2, 8, 0], [1.6, -6, 0]]), None)}, 5),
         ({"georeference": {"map info": "Geographic Lat/Lon, 1, 1, 9, 61, 0.1, 0.1"}}, 2),
+        ({"georeference": {"gpucube sky": "CDELT1=-0.001, CDELT2=0.004"}}, 4),
     ],
 )
 def test_pixels_have_their_true_proportions(place, height):
