@@ -51,12 +51,18 @@ def _unit_length(values: np.ndarray) -> np.ndarray:
 _SAVGOL = partial(scipy.signal.savgol_filter, window_length=11, polyorder=2)
 # The transformer, its peer, and whether that is a loop.
 FILTERS: dict[str, tuple[Any, Any, bool]] = {
-    "arpls": (preprocessing.Baseline(), _pybaselines("arpls"), True),
-    "snip": (preprocessing.Baseline("snip"), _pybaselines("snip", max_half_window=40), True),
+    "arpls": (preprocessing.Baseline(lam=1e5), _pybaselines("arpls"), True),
+    "snip": (
+        preprocessing.Baseline("snip", half_window=40),
+        _pybaselines("snip", max_half_window=40),
+        True,
+    ),
     "rubberband": (preprocessing.Baseline("rubberband"), _pybaselines("rubberband"), True),
     "savgol": (preprocessing.SavitzkyGolay(), _SAVGOL, False),
     "normalize": (preprocessing.Normalize(), _unit_length, False),
     "despike": (preprocessing.Despike(), None, False),
+    "auto-arpls": (preprocessing.Baseline(), None, False),
+    "auto-snip": (preprocessing.Baseline("snip"), None, False),
 }
 
 

@@ -123,7 +123,7 @@ def workers(folder: Path, side: int, methods: list[str], rounds: int) -> Iterato
     path, seconds = folder / "cube.npy", {method: [] for method in methods}
     truth = write_scene(path, "bip", side, 10)
     for count in (0, 1, 2):
-        cube = gpucube.open(path, chunks="auto" if count else None)
+        cube = gpucube.open(path, band_axis=-1, chunks="auto" if count else None)
         cluster = {"threads_per_worker": 1, "memory_limit": "8GB", "dashboard_address": ":0"}
         with Client(n_workers=count, host="127.0.0.1", **cluster):
             for method in methods:

@@ -263,6 +263,8 @@ class Cube:
         if math.prod(self.chunk_shape) > 1 and chunk_row_bytes(view) > 2 * shelf.most_bytes:
             with suppress(OSError):  # without room for it, slabs are only slower
                 cube._data = unpacked(self._data, shelf.most_bytes)
+        if isinstance(cube._data, LazyView):
+            vars(cube)["_slabs"] = cube._slabs  # now, or two threads could each make their own
         return cube
 
     @cached_property

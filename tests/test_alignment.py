@@ -126,7 +126,8 @@ def test_good_bands_are_paired_by_wavelength():
 def test_numbered_bands_are_paired_by_their_numbers_and_other_names_are_refused():
     numbered = np.array([f"Band {k + 1}" for k in range(12)])
     model = NNLS(Cube(SPECTRA[:, SHUFFLE], band_names=numbered[SHUFFLE]))
-    assert_close(model.fit(Cube(VALUES, band_names=numbered)).endmembers_, SPECTRA)
+    expected = NNLS(SPECTRA).transform(VALUES)
+    assert_close(model.transform(Cube(VALUES, band_names=numbered)), expected)
     with pytest.raises(gpucube.InputError, match="other names"):
         NNLS(Cube(SPECTRA, band_names=list("mnopqrstuvwx"))).fit(Cube(VALUES, band_names=NAMES))
 

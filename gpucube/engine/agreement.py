@@ -102,9 +102,13 @@ def with_axis(cube: Cube) -> Cube:
 
 def _by_number(given: Cube, cube: Cube, name: str) -> np.ndarray:
     """Pair as many bands that are not named alike: by the numbers in their names, or in order."""
-    if any(own.band_names is None or len(set(own.band_names)) == 1 for own in (given, cube)):
+    if _is_unnamed(given):
         return np.arange(cube.n_bands)
-    own, other = _band_numbers(given), _band_numbers(cube)
+    own = _band_numbers(given)
+    if _is_unnamed(cube):
+        is_shuffled = own is not None and is_counter(np.sort(own))
+        return np.argsort(np.asarray(own)) if is_shuffled else np.arange(cube.n_bands)
+    other = _band_numbers(cube)
     if own is not None and other is not None and sorted(own) == sorted(other):
         return np.argsort(own)[np.argsort(np.argsort(other))]
     is_numbered = any(numbers is not None and is_counter(numbers) for numbers in (own, other))
@@ -114,6 +118,10 @@ def _by_number(given: Cube, cube: Cube, name: str) -> np.ndarray:
             f"({_first_names(cube)}): give each band the same name in both, or give wavelengths."
         )
     return np.arange(cube.n_bands)
+
+
+def _is_unnamed(cube: Cube) -> bool:
+    return cube.band_names is None or len(set(cube.band_names)) == 1
 
 
 def _band_numbers(cube: Cube) -> np.ndarray | None:

@@ -197,7 +197,7 @@ def test_info(tmp_path, capsys):
 
 def test_doctor_checks_each_operation_and_notices_a_fault(cuml, verdicts, capsys, monkeypatch):
     assert run("doctor") == 0
-    assert capsys.readouterr().out.count("agrees with the CPU") == 18 + 18 + 8 + 3
+    assert capsys.readouterr().out.count("agrees with the CPU") == 19 + 19 + 8 + 3
     wrong = staticmethod(lambda points, problem, out: out.fill(0.25))
     monkeypatch.setattr("gpucube.backends.cupy.backend.CupyBackend.nnls", wrong)
     assert run("doctor") == 1

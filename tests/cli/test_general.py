@@ -104,7 +104,7 @@ def test_classify_by_a_library_names_the_classes_and_rejects(run, tmp_path):
 
 def test_classify_takes_a_tables_own_labels(tmp_path):
     path = support.data("ftir_collagen/collagen.csv")
-    assert main(["classify", str(path), "--out", str(tmp_path)]) == 0
+    assert main(["classify", str(path), "--shrinkage", "none", "--out", str(tmp_path)]) == 0
     found = json.loads((tmp_path / "summary.json").read_text())["classes"]
     names, counts = np.unique(gpucube.open(path).labels, return_counts=True)
     assert [(own["name"], own["pixels"]) for own in found] == list(zip(names, counts, strict=True))

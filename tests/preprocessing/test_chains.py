@@ -346,5 +346,5 @@ def test_options_of_apply_change_only_what_they_name(tmp_path, capsys):
     ):
         assert run(*apply, *options) == 0
         assert_close(gpucube.open(tmp_path / "maps/a.hdr"), expected, 1e-4)
-    assert run(*apply, "--norm", "vector") == 0
+    assert run(*apply, "--norm", "vector", "--scale", 1) == 0
     assert "has no Normalize" in capsys.readouterr().err

@@ -21,7 +21,7 @@ NUMBER, BLANK, TEXT = range(3)
 _BLANKS = {"", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "-nan", "null", "none"}
 _FIRST_STRETCH, _LARGEST_STRETCH, _LONGEST_LINE = 1 << 15, 1 << 23, 1 << 28  # characters
 # Control characters, unless it starts as UTF-16 does. Windows-1252 would decode them.
-_BINARY = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff).*[\0-\x08\x0e-\x19]")
+_BINARY = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff).*[\0-\x08\x0e-\x19\x7f]")
 _FILLED = re.compile(r'[^\s,;"]')
 # "#12" or "% cover" is a label, where numbers follow it as cells.
 _COMMENT = re.compile(r"\s*[#%](?!N/A|NV|[^,;\t]*(?:[,;\t] *[-+.\d][^,;\t]*){2}|\d+[,;\t])")
