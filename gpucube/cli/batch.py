@@ -5,6 +5,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
@@ -166,6 +167,7 @@ class Batch:
     def _screened(self, item: _Item) -> Cube:
         """The model has chosen its bands, so those without signal can only be named."""
         screening, cube, first = Screening(self._shared), item.cube, self._first
+        self._shared = replace(self._shared, keep_bands=True)  # the first cube speaks for all
         used = getattr(first, "good_bands_", np.empty(0, bool))
         used = used if len(used) == cube.n_bands else cube.good_bands
         calibrate = first.transform if is_calibration(first) else None

@@ -60,7 +60,10 @@ class _Customary:
 
     def __call__(self, values: Array) -> np.ndarray:
         stored = _CUSTOMARY.astype(self.dtype) if self.dtype.kind == "f" else _CUSTOMARY
-        return np.isin(values, stored) | (np.abs(values) > self.huge)
+        found, sizes = np.zeros(np.shape(values), bool), np.abs(np.asarray(values, float))
+        if (sizes >= _NINES[0]).any():
+            found = np.isin(values, stored)
+        return found | (sizes > self.huge)
 
 
 def _is_far(value: float, low: float, high: float) -> bool:
@@ -144,6 +147,7 @@ def _ends(pixels: Spectra, used: np.ndarray) -> Iterator[tuple[slice, np.ndarray
 @dataclass(frozen=True)
 class _Ends(Mapping):
     label = "Looking for fill values"
+    tile_factor = 4
     width = 2
     dtype = np.dtype(np.float64)
     needs_table = True
