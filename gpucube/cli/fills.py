@@ -36,7 +36,7 @@ def find_fills(pixels: Spectra) -> Fills:
     (used, sample), bands = stored_sample(pixels), np.zeros(pixels.width, bool)
     if not used.any():
         return Fills([], bands, None, None)
-    usual = np.quantile(np.abs(sample), 0.5, method="lower") if sample.size else 0
+    usual = np.quantile(np.abs(sample[:: len(sample) // 64 + 1]), 0.5, method="lower") if sample.size else 0
     customary = _Customary(pixels.dtype, _HUGE * (usual or np.inf))
     in_bands, bands[used] = _in_most_pixels(sample, customary)
     sample, used = sample[:, ~bands[used]], used & ~bands
@@ -45,7 +45,7 @@ def find_fills(pixels: Spectra) -> Fills:
     partial_fills, valid = [value for value in partial if _is_far(value, *ends)], None
     if whole or partial_fills:
         valid = np.empty(pixels.count, bool)
-        for rows, lows, highs in _ends(pixels, used):
+        for rows, lows, highs in _ends(pixels, used, customary):
             is_fill = (lows == highs) & np.isin(lows, whole + partial_fills)
             valid[rows] = ~(is_fill | np.isin([lows, highs], partial_fills).any(axis=0))
         valid = pixels.cube.order.image(valid)
@@ -72,7 +72,7 @@ def _is_far(value: float, low: float, high: float) -> bool:
 
 def _in_most_pixels(sample: np.ndarray, customary: _Customary) -> tuple[list[float], np.ndarray]:
     """The fills that take most of a band, and flags for those bands."""
-    if len(sample) < _FEWEST_PIXELS:
+    if len(sample) < _FEWEST_PIXELS or not customary(sample).any():
         return [], np.zeros(sample.shape[1], bool)
     middles = np.quantile(sample, 0.5, axis=0, method="lower")
     suspects = customary(middles) & (2 * (sample == middles).sum(axis=0) > len(sample))
@@ -115,7 +115,7 @@ def _survey(
 ) -> tuple[Counter[float], Counter[float], tuple[float, float]]:
     """The values of flat pixels, the customary ones in others, and the range of the rest."""
     flat, partial, low, high = Counter[float](), Counter[float](), np.inf, -np.inf
-    for _, lows, highs in _ends(pixels, used):
+    for _, lows, highs in _ends(pixels, used, customary):
         is_flat = lows == highs
         flat = _tallied(flat, lows[is_flat])
         ends = np.array([lows[~is_flat], highs[~is_flat]])
@@ -135,10 +135,12 @@ def _tallied(tally: Counter[float], values: np.ndarray) -> Counter[float]:
     return Counter({value: tally[value] for value in kept})
 
 
-def _ends(pixels: Spectra, used: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+def _ends(
+    pixels: Spectra, used: np.ndarray, customary: _Customary
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """Each tile's rows, and their least and greatest stored values; NaN if they are no-data."""
     nodata = np.nan if pixels.cube.nodata is None else pixels.cube.nodata
-    for rows, ends in pixels.each(_Ends(np.flatnonzero(used))):
+    for rows, ends in pixels.each(_Ends(np.flatnonzero(used), customary, nodata)):
         is_known = np.isfinite(ends) & (ends != nodata)
         lows, highs = np.where(is_known[:, 0] & is_known[:, 1], ends.T, np.nan)
         yield rows, lows, highs
@@ -152,6 +154,8 @@ class _Ends(Mapping):
     dtype = np.dtype(np.float64)
     needs_table = True
     bands: Array
+    customary: _Customary
+    nodata: float
 
     def memory(self, backend: Backend) -> Memory:
         return Memory(8 * len(self.bands) + 96)
@@ -159,6 +163,21 @@ class _Ends(Mapping):
     def __call__(self, backend: Backend, tile: Tile, out: Array) -> None:
         values = tile.values
         values = values if len(self.bands) == values.shape[1] else values.take(self.bands, axis=1)
-        out[:, 0], out[:, 1] = values.min(axis=1), values.max(axis=1)
+        if (ends := self._shared_ends(values) if tile.valid is None else None) is not None:
+            out[:] = ends
+        else:
+            out[:, 0], out[:, 1] = values.min(axis=1), values.max(axis=1)
         if tile.valid is not None:
             out[~tile.valid] = np.nan
+
+    def _shared_ends(self, values: Array) -> Array | None:
+        """A tile's own ends are much quicker to find. Without a suspect, they serve its pixels."""
+        first, middle, last = (values[:, k] for k in (0, values.shape[1] // 2, -1))
+        if ((first == middle) & (first == last)).any():
+            return None
+        ends = np.array([values.min(), values.max()], float)
+        return (
+            None
+            if (~np.isfinite(ends) | self.customary(ends) | (ends == self.nodata)).any()
+            else ends
+        )
