@@ -42,7 +42,7 @@ class PCA(jobs.PCA):
 
 class VCA(jobs.VCA):
     def peers(self, backend: str) -> dict[str, Peer]:
-        return {"PyTorch": torch_peers.vca} if backend == "cupy" else {"spectramap": _spectramap}
+        return {"PyTorch": torch_peers.vca} if backend == "cupy" else {"spectramap": spectramap_vca}
 
 
 class NNLS(jobs.NNLS):
@@ -120,7 +120,7 @@ class HDBSCAN(jobs.HDBSCAN):
         return model.fit(table)._single_linkage_tree_["value"].sum()
 
 
-def _spectramap(table: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def spectramap_vca(table: np.ndarray, truth: np.ndarray) -> np.ndarray:
     for unused in ("colorcet", "hdbscan", "spc_spectra"):  # its VCA needs none of these
         sys.modules.setdefault(unused, mock.MagicMock())
     from spectramap.spmap import vca

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from gpucube.supervised.qda import QDA
     from gpucube.supervised.regression import PCR, PLS
     from gpucube.unmixing.constraints import Constraints
+    from gpucube.unmixing.endmembers import Endmembers
     from gpucube.unmixing.library import Library
     from gpucube.unmixing.mcr import MCRALS
     from gpucube.unmixing.nnls import NNLS
@@ -67,6 +68,7 @@ __all__ = [
     "BandGroups",
     "Constraints",
     "Cube",
+    "Endmembers",
     "FormatError",
     "GaussianBasis",
     "GpucubeError",
@@ -107,6 +109,7 @@ _HOMES = {
     "LDA": "gpucube.supervised.lda",
     "LatentCurveDensity": "gpucube.supervised.curve",
     "Library": "gpucube.unmixing.library",
+    "Endmembers": "gpucube.unmixing.endmembers",
     "MCRALS": "gpucube.unmixing.mcr",
     "MNF": "gpucube.decomposition.mnf",
     "NNLS": "gpucube.unmixing.nnls",

@@ -147,6 +147,7 @@ def more_methods(**options):
     """The other estimators, with settings that are quick on a small cube of three materials."""
     seeded = {"random_state": 0, **options}
     return {
+        "endmembers": gpucube.Endmembers(3, method="typical", **seeded),
         "mnf": gpucube.MNF(2, **options),
         "sparse": gpucube.SparsePCA(2, tol=1e-6, **options),
         "ica": gpucube.ICA(2, **seeded),

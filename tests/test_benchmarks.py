@@ -107,3 +107,10 @@ def test_the_benchmark_of_commands_runs(tmp_path, monkeypatch):
     (line,) = commands.lines(tmp_path, 8, "reduce", 1)
     assert line.startswith("reduce")
     assert np.load(tmp_path / "result.npy").shape == (64, 10)
+
+
+def test_the_benchmark_of_endmembers_runs():
+    support.data("")
+    from benchmarks import endmembers
+
+    assert list(endmembers.lines("Samson", 1))[-1].startswith("| Samson | 0.025 | 0.022 (")

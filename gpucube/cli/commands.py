@@ -73,7 +73,15 @@ def analyze(
     components: Annotated[
         int | None, Option(min=1, help="How many principal components. Default: as many.")
     ] = None,
-    sum_to_one: SumToOne = False,
+    method: Annotated[
+        str, Option(help="For the endmembers: auto, pure, typical or facets.")
+    ] = "auto",
+    amounts: Annotated[
+        bool, Option("--amounts", help="Map plain NNLS amounts, and not fractions.")
+    ] = False,
+    sum_to_one: Annotated[
+        bool, Option("--sum-to-one", help="Map NNLS amounts that are constrained to sum to one.")
+    ] = False,
     clusters: Annotated[
         int | None, Option(min=1, help="Also group the pixels into this many clusters, by k-means.")
     ] = None,
@@ -88,11 +96,13 @@ def analyze(
         "cube": str(path),
         "endmembers": endmembers,
         "components": components,
+        "method": method,
+        "amounts": amounts,
         "sum_to_one": sum_to_one,
         **({"clusters": clusters, "metric": metric, "restarts": restarts} if clusters else {}),
         "seed": seed,
     }
-    stages = [unmixing.STAGE, kmeans.stage("kmeans.npz")] if clusters else [unmixing.STAGE]
+    stages = [unmixing.stage(settings), *([kmeans.stage("kmeans.npz")] if clusters else [])]
     run_stages([shared.reading.open(path)], settings, stages, out, shared)
 
 
@@ -202,7 +212,19 @@ def mcr(
     components: Annotated[
         int | None, Option(min=1, max=1024, help="How many components. Default: estimated.")
     ] = None,
-    init: Annotated[str, Option(help="The start: vca or simplisma.")] = "vca",
+    init: Annotated[
+        str, Option(help="The start: auto, vca, simplisma, or a file of spectra.")
+    ] = "auto",
+    known: Annotated[
+        Path | None, Option(metavar="FILE", help="Spectra to hold fixed, as the first components.")
+    ] = None,
+    library_scale: Annotated[
+        float | None,
+        Option(help="Multiplies those files' spectra, to bring them to the cube's units."),
+    ] = None,
+    presence: Annotated[
+        str | None, Option(metavar="FLAGS", help="Which components each cube has, as in 011,111.")
+    ] = None,
     closure: Annotated[
         bool, Option("--closure", help="Make each pixel's concentrations sum to one.")
     ] = False,
@@ -219,9 +241,12 @@ def mcr(
     ] = None,
     max_iter: Annotated[int, Option(min=1, help="The most iterations.")] = 200,
     tol: Annotated[
-        float,
-        Option(min=0, help="Stop when an iteration gains less than this share of the misfit."),
-    ] = 5e-4,
+        float | None,
+        Option(
+            min=0,
+            help="Go on until an iteration gains less than this share. Default: stop at the noise.",
+        ),
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Resolve cubes into pure spectra and concentration maps by MCR-ALS, and write a report."""
@@ -232,6 +257,9 @@ def mcr(
         "cubes": [str(path) for path in paths],
         "components": components,
         "init": init,
+        "known": known and str(known),
+        "library_scale": library_scale,
+        "presence": presence,
         "closure": closure,
         "normalize": normalize,
         "unimodal": unimodal,
@@ -241,7 +269,7 @@ def mcr(
         "seed": seed,
     }
     cubes = [shared.reading.open(path) for path in paths]
-    run_stages(cubes, settings, [mcr.stage(len(cubes))], out, shared)
+    run_stages(cubes, settings, [mcr.stage(settings)], out, shared)
 
 
 for _command in general.COMMANDS:
@@ -296,12 +324,14 @@ def demo(
         "cube": "synthetic scene",
         "endmembers": None,
         "components": None,
-        "sum_to_one": True,
+        "method": "auto",
+        "amounts": False,
+        "sum_to_one": False,
     }
     run_stages(
         [cube],
         settings | {"seed": 0},
-        [unmixing.STAGE],
+        [unmixing.stage(settings)],
         out,
         Shared(backend=backend, overwrite=overwrite, progress=progress),
     )

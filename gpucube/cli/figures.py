@@ -93,11 +93,21 @@ def residuals(by_band: np.ndarray, cube: Cube) -> Figure:
 
 def fits(pairs: np.ndarray, titles: list[str], cube: Cube) -> Figure:
     """A panel for each observed spectrum and its fit."""
-    figure = Figure((_WIDTH, 2 * len(pairs)), layout="constrained")
-    for axes, pair, title in zip(
-        figure.subplots(len(pairs), sharex=True), pairs, titles, strict=True
+    return _panels(pairs, titles, cube, {"observed": "0.2", "fitted": "C1"})
+
+
+def bands(fitted: np.ndarray, ends: np.ndarray, titles: list[str], cube: Cube) -> Figure:
+    """A panel for each spectrum and the two ends of its ambiguity."""
+    lines = {"least share": "C0", "greatest share": "C3", "fitted": "0.2"}
+    return _panels(np.concatenate([ends, fitted[:, None]], axis=1), titles, cube, lines)
+
+
+def _panels(sets: np.ndarray, titles: list[str], cube: Cube, lines: dict[str, str]) -> Figure:
+    figure = Figure((_WIDTH, 2 * len(sets)), layout="constrained")
+    for axes, rows, title in zip(
+        figure.subplots(len(sets), sharex=True), sets, titles, strict=True
     ):
-        plot.spectra(pair, cube, names=["observed", "fitted"], colours=["0.2", "C1"], ax=axes)
+        plot.spectra(rows, cube, names=list(lines), colours=list(lines.values()), ax=axes)
         axes.set_title(title, fontsize="medium", loc="left")
         axes.spines[["top", "right"]].set_visible(False)
         axes.label_outer()

@@ -17,11 +17,11 @@ from gpucube.errors import FormatError, InputError
 from gpucube.metadata.resampling import span_of
 from gpucube.notebook import spans
 from gpucube.preprocessing import Normalize
-from gpucube.unmixing.library import Endmembers, Library, numbered
+from gpucube.unmixing.library import Library, Matched, numbered
 
 
 class Libraries:
-    found: Endmembers  # after `match`
+    found: Matched  # after `match`
 
     def __init__(self, settings: dict[str, Any], needs_scale: bool = True) -> None:
         self._sources, self._needs_scale = settings["library"], needs_scale
@@ -52,10 +52,10 @@ class Libraries:
             groups.setdefault(name, []).append(place)
         outside = reduce(np.union1d, (part.outside for part in parts))
         missing = np.setdiff1d(np.concatenate([part.missing for part in parts]), outside)
-        self.found = Endmembers(spectra, numbered(self.names), groups, outside, missing)
+        self.found = Matched(spectra, numbered(self.names), groups, outside, missing)
         return [cube]
 
-    def _matched(self, pixels: Spectra, is_relative: bool, keep: bool) -> Iterator[Endmembers]:
+    def _matched(self, pixels: Spectra, is_relative: bool, keep: bool) -> Iterator[Matched]:
         for source, library, scale in zip(self._sources, self._each, self._scales, strict=True):
             if not keep:  # field spectra have water-vapour gaps too
                 with open_spectra(library.table, "numpy") as own:

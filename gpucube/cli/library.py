@@ -16,7 +16,7 @@ from gpucube.engine.opening import open_spectra
 from gpucube.engine.results import Result, deliver
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Projection
-from gpucube.unmixing.library import Endmembers
+from gpucube.unmixing.library import Matched
 from gpucube.unmixing.nnls import NNLS
 
 _ABUNDANCES, _RESIDUAL, _SUMS = "abundances", "residual", "abundances_by_name"
@@ -57,7 +57,7 @@ def _unmix(libraries: Libraries, job: Job, pixels: Spectra) -> None:
     )
 
 
-def _summed(job: Job, abundances: Cube, found: Endmembers) -> Cube:
+def _summed(job: Job, abundances: Cube, found: Matched) -> Cube:
     weights = np.array([np.isin(range(len(found.names)), own) for own in found.groups.values()])
     with open_spectra(job.cube.with_bands(abundances), "numpy", *job.computing[1:]) as pixels:
         step = Projection.of(pixels.decoding(pixels.cube.good_bands), weights.T.astype(float))

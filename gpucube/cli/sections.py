@@ -58,15 +58,18 @@ def mean_spectra(means: np.ndarray, sizes: list[int], cube: Cube, kind: str) -> 
     )
 
 
-def abundance_sections(job: Job, shown: Cube, some: str, residual: Cube) -> list[Section]:
+def abundance_sections(
+    job: Job, shown: Cube, some: str, residual: Cube, brightness: Cube | None = None
+) -> list[Section]:
     constraint = "sum to one" if job.settings["sum_to_one"] else "are free to sum to anything"
+    text, more = f"The amounts that fit best without being negative. They {constraint}.", []
+    if brightness is not None:
+        text = "Each material's fraction of the pixel. They sum to one, whatever its brightness."
+        about = f"The sum of the amounts, in the cube's units.{figures.remarks(brightness)}"
+        more = [Section("Brightness", about, lambda: figures.maps(brightness, "gray", least_top=0))]
     return [
-        Section(
-            "Abundances",
-            f"The amounts that fit best without being negative. They {constraint}.{some}"
-            + figures.remarks(shown),
-            lambda: figures.maps(shown),
-        ),
+        Section("Abundances", text + some + figures.remarks(shown), lambda: figures.maps(shown)),
+        *more,
         Section(
             "Residual",
             "Each pixel's distance from its mixture, in the cube's units. "

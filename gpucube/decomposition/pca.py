@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.decomposition.linear import rebuilt_spectra
+from gpucube.decomposition.noise import band_noise
 from gpucube.engine.bands import widened
 from gpucube.engine.estimator import Transformer, for_each_cube
 from gpucube.engine.moments import Moments
@@ -32,8 +33,9 @@ class PCA(Transformer):
         exceed. None keeps all.
     whiten : bool, default False
         Scale the scores to unit variance. Components that hold only rounding score 0.
-    standardize : bool, default False
-        Divide each band by its standard deviation first, as `StandardScaler` does.
+    standardize : bool or "noise", default False
+        Divide each band by its standard deviation first, as `StandardScaler` does. "noise"
+        divides it by its noise, which suits counts and bands of uneven quality.
     backend, memory_limit, n_jobs
         Where and within what to compute, as in every estimator.
 
@@ -54,7 +56,7 @@ class PCA(Transformer):
         n_components: int | float | None = None,
         *,
         whiten: bool = False,
-        standardize: bool = False,
+        standardize: bool | str = False,
         backend: str = "auto",
         memory_limit: int | str | None = None,
         n_jobs: int | None = None,
@@ -119,14 +121,16 @@ class PCA(Transformer):
                 f"n_components must be a count, a fraction between 0 and 1 or None, not {wanted!r}."
             )
         check_choice("whiten", self.whiten, (False, True))
-        check_choice("standardize", self.standardize, (False, True))
+        check_choice("standardize", self.standardize, (False, True, "noise"))
 
     def _fit_moments(self, pixels: Spectra, moments: Moments) -> Self:
         count, good = moments.count, moments.good_bands
         if count < 2:
             raise InputError("PCA needs two valid pixels, and got 1 sample: pass more spectra.")
         scale = np.ones(len(moments.mean))
-        if self.standardize:
+        if self.standardize == "noise":
+            scale = band_noise(moments)
+        elif self.standardize:
             scale = np.where(moments.varying, np.sqrt(moments.variances), 1.0)
         scaled = moments.divided(scale) if self.standardize else moments
         total, most = scaled.variances.sum(), min(count, len(scale))

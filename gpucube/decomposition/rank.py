@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpucube.decomposition.noise import start_of_white, uneven_noise
 from gpucube.engine.deferred import before_smoothing
 from gpucube.engine.moments import Moments
 from gpucube.engine.opening import open_spectra, spectra_of
@@ -66,6 +67,8 @@ def _count(moments: Moments) -> int:
     if not moments.varying.any():
         return 1
     moments = moments.restricted(moments.varying)  # constant bands would pass for a floor
+    if (noise := uneven_noise(moments)) is not None:
+        moments = moments.divided(noise)
     values = moments.eigenvalues()[: moments.count - 1]
     n_signal = _above_sharp_floor(values, moments)
     if n_signal is None:
@@ -79,18 +82,13 @@ def _count(moments: Moments) -> int:
     )
 
 
-def noise_edge(variance: Any, n_bands: Any, n_pixels: Any) -> Any:
-    """The largest eigenvalue that white noise gives, by the Marchenko-Pastur law."""
-    return variance * (1 + np.sqrt(n_bands / n_pixels)) ** 2
-
-
 def _above_sharp_floor(values: np.ndarray, moments: Moments) -> int | None:
     """Count the eigenvalues before a drop onto rounding, white noise or a flat run."""
     size, gentle = len(values), None
     # A short floor says little: the last few values of any spectrum may look white, and a few null
     # directions come from smoothing, normalising or repeated spectra.
     most, n_real = max(_FEW, size // 2), int(np.sum(values > moments.rounding()))
-    k = _start_of_white(values, len(moments.mean), moments.count - 1)
+    k = start_of_white(values, len(moments.mean), moments.count - 1)
     if n_real <= min(k, most, size - 1) and _drops_at(values, n_real, _SHARP**3, within=1):
         if not _ends_in_noise(values[:n_real]):
             return n_real
@@ -106,14 +104,6 @@ def _above_sharp_floor(values: np.ndarray, moments: Moments) -> int | None:
         if is_floor and not _ends_in_noise(values[:k]):
             return max(k, gentle or 0)
     return gentle
-
-
-def _start_of_white(values: np.ndarray, n_bands: int, n_pixels: int) -> int:
-    """Allow three of the Tracy-Widom law's standard deviations above the edge."""
-    bands, pixels = (count - np.arange(len(values)) for count in (n_bands, n_pixels))
-    margins = 1.05 + 3 * np.cbrt(bands**-0.5 + pixels**-0.5) / (bands**0.5 + pixels**0.5)
-    edges = noise_edge(np.cumsum(values[::-1])[::-1] / bands, bands, pixels)
-    return int(np.append(values <= margins * edges, True).argmax())
 
 
 def _drops_at(values: np.ndarray, k: int, ratio: float, within: int) -> bool:

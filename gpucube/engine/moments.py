@@ -157,6 +157,12 @@ class Moments:
         """`matrix() @ weights`."""
         return self.matrix() @ weights if self.rows is None else self.rows.T @ (self.rows @ weights)
 
+    def lagged(self, lag: int) -> np.ndarray:
+        """The mean product of each band with the one that is `lag` places after it."""
+        if (rows := self.rows) is None:
+            return self.matrix().diagonal(lag) / self.count
+        return np.einsum("ij,ij->j", rows[:, lag:], rows[:, : len(self.mean) - lag]) / self.count
+
     def cross(self, bands: np.ndarray) -> np.ndarray:
         """The scatter between some bands and the others."""
         if self.rows is None:

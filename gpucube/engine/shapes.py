@@ -13,7 +13,8 @@ _SHAPES = {
         xbar_ origin groups_ noise_ line_heights_""",
     "G": "Moments.mean blur _centre _spreads RaySubspace.noise",
     "k": """n_components_ n_endmembers_ n_clusters_ _n_features_out explained_variance_ _null
-        singular_values_ eigenvalues_ NearestMean.classes_ non_negative closed unimodal""",
+        singular_values_ eigenvalues_ uncertainty_ peaks_ NearestMean.classes_
+        non_negative closed unimodal""",
     "kB": "components_ endmembers_ cluster_centers_ centroids_ _shapes",
     "Bk": "_weights mixing_",
     "*B": "white_ dark_ dead_",
@@ -52,11 +53,13 @@ def check_shapes(model: Any) -> None:
     sizes = {"2": 2, "B": np.size(model.good_bands_), "G": np.count_nonzero(model.good_bands_)}
     state = {name: own for name, own in vars(model).items() if "_" in (name[0], name[-1])}
     for name, axes, value in _described(model, state):
-        shape = (int(value),) if isinstance(value, int | np.integer) else np.shape(value)
+        shape: tuple[Any, ...] = (
+            (value,) if isinstance(value, int | np.integer) else np.shape(value)
+        )
         axes = axes.replace("*", "-" * (len(shape) - 1))
         pairs = zip(axes, shape, strict=False)
         fits = all(axis == "-" or sizes.setdefault(axis, size) == size for axis, size in pairs)
-        if not fits or len(shape) != len(axes) or shape[0] < 0:
+        if not fits or len(shape) != len(axes) or np.min(shape, initial=0) < 0:
             raise ValueError(f"the size of {name} does not suit the rest of the model")
     if sizes.get("k", 0) > _MOST_OUTPUTS:
         raise ValueError("it claims too many outputs")

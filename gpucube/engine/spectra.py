@@ -1,5 +1,6 @@
 """A cube's pixels as methods get them, and the tables that they make from those."""
 
+import copy
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -77,6 +78,15 @@ class Spectra(Pixels):
     def in_float64(self) -> "Spectra":
         """The same pixels, for the few computations that float32 would spoil."""
         return self if self.dtype == np.float64 else _Widened(self)
+
+    def divided(self, units: np.ndarray) -> "Spectra":
+        """The same pixels, with each band divided by its unit. It costs nothing."""
+        return _Rescaled(self, self._cube_in(units))
+
+    def _cube_in(self, units: np.ndarray) -> Cube:
+        cube = copy.copy(self.cube)
+        cube.scale, cube.offset = cube.scale / units, cube.offset / units
+        return cube
 
     def without(self, step: Mapping) -> "Spectra":
         """Mask the pixels for which a step of width 1 gives anything but 0."""
@@ -208,6 +218,18 @@ class _Subset(Spectra):
     def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
         rows = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
         return self._source.tile(self._numbers[rows])._replace(start=int(numbers[0]))
+
+
+class _Rescaled(Spectra):
+    def __init__(self, source: Spectra, cube: Cube) -> None:
+        super().__init__(cube, source.backend, source.budget, source.dtype)
+        self._source, self.reading, self._most_pixels = source, source.reading, source._most_pixels
+
+    def _read(self, numbers: Numbers, as_table: bool = True) -> Tile:
+        return self._source.tile(numbers, as_table)
+
+    def expect_passes(self, are_few: bool = False) -> None:
+        self._source.expect_passes(are_few)
 
 
 class _Widened(Spectra):

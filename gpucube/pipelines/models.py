@@ -13,7 +13,7 @@ from gpucube.engine import saving
 from gpucube.engine.estimator import Estimator
 from gpucube.errors import InputError
 from gpucube.supervised import curve, lda, nearest, qda, regression  # noqa: F401
-from gpucube.unmixing import mcr, nnls, vca  # noqa: F401
+from gpucube.unmixing import endmembers, mcr, nnls, vca  # noqa: F401
 
 
 @saving.storable

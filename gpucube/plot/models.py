@@ -17,6 +17,7 @@ _FACTS = {
     "n_excluded_": ("No-data pixels", "{:,}"),
     "n_components_": ("Components", "{}"),
     "n_endmembers_": ("Endmembers", "{}"),
+    "method_": ("Method", "{}"),
     "n_clusters_": ("Clusters", "{}"),
     "snr_": ("Signal to noise", "{:.1f} dB"),
     "inertia_": ("Inertia", "{:.6g}"),

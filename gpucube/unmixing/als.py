@@ -1,6 +1,6 @@
 """Alternating least squares: concentrations in one pass, then spectra from its sums."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -87,12 +87,17 @@ class Alternation:
             or rules.unimodal.any()
         )
 
-    def run(self, start: np.ndarray, max_iter: int, tol: float, accelerate: bool) -> Outcome:
-        """Extrapolated spectra are a trial: unless they fit better, the plain step is taken."""
+    def run(
+        self, start: np.ndarray, max_iter: int, tol: float, accelerate: bool, enough: float = 0
+    ) -> Outcome:
+        """Extrapolated spectra are a trial: unless they fit better, the plain step is taken.
+
+        A misfit of `enough` is what noise explains. To go below it is to fit the noise.
+        """
         spectra = self._scaled(self._factor.shaped(self._factor.nearest(start.T)).T)
         best = current = self._evaluate(spectra, None, 0)
         history, earlier, momentum = [current.misfit()], None, 1.0
-        while not (reason := _stop_reason(history, max_iter, tol, best.eps)):
+        while not (reason := _stop_reason(history, max_iter, tol, best.eps, enough)):
             plain = self._update(current)
             if np.array_equal(plain, current.spectra):
                 return Outcome(best, history, "spectra unchanged")
@@ -110,6 +115,20 @@ class Alternation:
                 earlier, momentum = None, momentum / 2
             history.append(current.misfit())
         return Outcome(best, history, reason)
+
+    def unweighted(self, fit: Iterate) -> Iterate:
+        """The same fit, with its errors in the cubes' own units."""
+        if (self._members[0].noise == 1).all():
+            return fit
+        steps, scales = (
+            steps_for(self._members, fit.spectra, fit.held),
+            fit.weights[:, 0] / self._members[0].unit,
+        )
+        plain = (Member(m.pixels, m.good, m.unit, self._amounts, m.knowns) for m in self._members)
+        return replace(
+            fit,
+            parts=[m.sums(step, scales, fit.base, 0) for m, step in zip(plain, steps, strict=True)],
+        )
 
     def spectra_from(self, concentrations: list[np.ndarray]) -> np.ndarray:
         """The best spectra for given concentrations. Pixels with NaN among theirs are left out."""
@@ -180,10 +199,12 @@ def _precision(history: list[float]) -> float:
     return min(change / 20, _COARSEST)
 
 
-def _stop_reason(history: list[float], max_iter: int, tol: float, eps: float) -> str:
+def _stop_reason(history: list[float], max_iter: int, tol: float, eps: float, enough: float) -> str:
     least = min(history)
     if least <= 4 * eps:
         return "exact fit"
+    if least <= enough:
+        return "noise"
     if len(history) > WINDOW and min(history[:-WINDOW]) - least < WINDOW * tol * least:
         gap, recovery = history[-1] - least, history[-1 - WINDOW // 2] - history[-1]
         if gap <= WINDOW * tol * least:

@@ -35,13 +35,23 @@ class Sums(NamedTuple):
 
 
 class Member:
-    """One cube of a multiset. Spectra are (components, good bands), in the cube's units."""
+    """One cube of a multiset. Spectra are (components, good bands), in the cube's units.
+
+    The concentrations and the error are those of the bands divided by their relative `noise`.
+    """
 
     def __init__(
-        self, pixels: Spectra, good: np.ndarray, unit: float, rules: Rules, knowns: Knowns
+        self,
+        pixels: Spectra,
+        good: np.ndarray,
+        unit: float,
+        rules: Rules,
+        knowns: Knowns,
+        noise: Any = 1.0,
     ) -> None:
         self.pixels, self.good, self.unit, self.knowns = pixels, good, unit, knowns
-        self._rules, self.decoding = rules, pixels.decoding(good, 0.0, unit)
+        self._rules, self.noise = rules, noise * np.ones(np.count_nonzero(good))
+        self.decoding = pixels.decoding(good, 0.0, unit * widened(self.noise, good, 1.0))
         order = pixels.cube.order
         on_host = replace(rules, pixel_function=rules.pixel_function and self._on_backend)
         self._factor = Factor(on_host, knowns, order.image, order.flat)
@@ -55,13 +65,15 @@ class Member:
 
     def _reduced(self, spectra: np.ndarray) -> tuple[Projection, np.ndarray]:
         """The pixels and the spectra in an orthonormal basis of the spectra."""
-        basis, triangle = qr(spectra.T / self.unit)
+        basis, triangle = qr((spectra / self.noise).T / self.unit)
         return Projection.of(self.decoding, widened(basis.T, self.good, 0.0).T), triangle.T
 
     def solving(self, spectra: np.ndarray) -> Mapping:
         """The step that gives the concentrations under the constraints on single pixels."""
         if self._is_plain:
-            _, weights, problem = reduce_problem(spectra / self.unit, 0, self.pixels.real)
+            _, weights, problem = reduce_problem(
+                spectra / self.noise / self.unit, 0, self.pixels.real
+            )
             reduction = Projection.of(self.decoding, widened(weights.T, self.good, 0.0).T)
             return Abundances(reduction, problem, len(spectra))
         (reduction, model), function = self._reduced(spectra), self._rules.pixel_function
@@ -83,6 +95,12 @@ class Member:
         return self._factor.fitted(model, self.pixels.collect(reduction), previous)
 
     def sums(self, amounts: Mapping, scales: np.ndarray, base: np.ndarray, needed: float) -> Sums:
+        found = self._weighted_sums(amounts, scales, base / self.noise, needed)
+        return found._replace(products=found.products * self.noise)
+
+    def _weighted_sums(
+        self, amounts: Mapping, scales: np.ndarray, base: np.ndarray, needed: float
+    ) -> Sums:
         """`needed` is the relative precision that the error must have.
 
         Forming R is a third of the work. Without it the error is a small difference of large sums,

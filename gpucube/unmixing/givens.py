@@ -97,7 +97,12 @@ def for_spectra(
 
 
 def members(
-    cubes: list[Spectra], good: np.ndarray, rules: Rules, known: list[Any], presence: Any
+    cubes: list[Spectra],
+    good: np.ndarray,
+    rules: Rules,
+    known: list[Any],
+    presence: Any,
+    noise: Any,
 ) -> list[Member]:
     shape = len(cubes), len(rules.closed)
     present = np.ones(shape) if presence is None else numbers(presence, "presence", shape)
@@ -105,7 +110,7 @@ def members(
         raise InputError("presence must hold only True and False, or 1 and 0.")
     unit = max(float(frame_of(pixels, good)[1].max()) for pixels in cubes)
     return [
-        Member(pixels, good, unit, rules, _knowns(pixels, rules, given, row == 0))
+        Member(pixels, good, unit, rules, _knowns(pixels, rules, given, row == 0), noise)
         for pixels, given, row in zip(cubes, known, present, strict=True)
     ]
 

@@ -26,7 +26,7 @@ _SAMPLE, _SAMPLE_VALUES = 512, 1 << 18
 
 
 @dataclass(frozen=True)
-class Endmembers:
+class Matched:
     """A library on a cube's bands.
 
     Attributes
@@ -81,7 +81,7 @@ class Library:
     def _repr_html_(self) -> str:
         return self.table._repr_html_()
 
-    def match(self, cube: Any, *, library_scale: float | None = None) -> Endmembers:
+    def match(self, cube: Any, *, library_scale: float | None = None) -> Matched:
         """Resample the spectra to a cube's wavelengths, without extrapolating.
 
         A band that is zero in every spectrum, or has no value in one, is missing.
@@ -114,7 +114,7 @@ class Library:
         for place, name in enumerate(self.names):
             groups.setdefault(name, []).append(place)
         dropped = (np.flatnonzero(good & bands) for bands in (outside, missing))
-        return Endmembers(spectra, numbered(self.names), groups, *dropped)
+        return Matched(spectra, numbered(self.names), groups, *dropped)
 
     def _check_alike(self, spectra: np.ndarray) -> None:
         sizes = np.abs(spectra).mean(axis=1)

@@ -129,16 +129,24 @@ class NNLS(Transformer):
 
 
 def unmixing(
-    pixels: Pixels, spectra: np.ndarray, good: np.ndarray, sum_to_one: bool, with_residual: bool
+    pixels: Pixels,
+    spectra: np.ndarray,
+    good: np.ndarray,
+    sum_to_one: bool,
+    with_residual: bool,
+    noise: Any = 1.0,
 ) -> Any:
-    """The step that gives abundances, and on request the residual as one more column."""
+    """The step that gives abundances, and on request the residual as one more column.
+
+    The fit, but not the residual, divides each good band by its relative `noise`.
+    """
     origin, weights, problem = reduce_problem(
-        spectra[:, good], len(spectra) if sum_to_one else 0, pixels.real
+        spectra[:, good] / noise, len(spectra) if sum_to_one else 0, pixels.real
     )
-    origin = widened(origin, good, 0.0)
+    origin = widened(origin * noise, good, 0.0)
     decoding = pixels.decoding(good, origin)
     step = Abundances(
-        Projection.of(decoding, widened(weights.T, good, 0.0).T), problem, len(spectra)
+        Projection.of(decoding, widened(weights.T / noise, good, 0.0).T), problem, len(spectra)
     )
     if not with_residual:
         return step

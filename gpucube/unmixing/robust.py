@@ -30,6 +30,7 @@ class Found(NamedTuple):
     corners: Corners
     subspace: Subspace
     noise: Noise
+    pixels: Spectra  # without those that were screened
 
 
 def robust_search(
@@ -57,7 +58,7 @@ class _Search:
         self, pixels: Spectra, moments: Moments, p: int, random: np.random.RandomState
     ) -> None:
         variances, axes = moments.axes(p)
-        self.noise = Noise.of(moments, variances)
+        self.pixels, self.noise = pixels, Noise.of(moments, variances)
         if p > 1 and variances[-1] < _FLAT * self.noise.edge:  # the abundances sum to a constant
             spanned = qr(np.vstack([axes[:-1], moments.mean]).T)[0].T
             self.cone = Subspace.through_origin(moments, spanned)
@@ -99,7 +100,7 @@ class _Search:
         others = [c for c in others if np.linalg.norm(c.points, axis=1).min() > dimmest]
         averaged = [self._averaged(corners) for corners in (first, *others)]
         best = min(averaged, key=self._unexplained) if others else averaged[0]
-        return Found(best, self.subspace, self.noise)
+        return Found(best, self.subspace, self.noise, self.pixels)
 
     def _radius(self, variance: float) -> float:
         return np.sqrt(self.points.width * variance) / self.subspace.unit

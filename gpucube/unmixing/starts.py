@@ -20,10 +20,15 @@ _REFINING_ITERATIONS = 20
 _NOISE_OFFSET = 0.05  # of the largest mean: it keeps SIMPLISMA off bands that hold only noise
 
 
-def purest_pixels(cubes: list[Spectra], good: np.ndarray, count: int | None, random: Any) -> Any:
-    """VCA. A multiset pools some pixels of each cube with that cube's own endmembers."""
+def purest_pixels(
+    kind: Any, cubes: list[Spectra], good: np.ndarray, count: int | None, random: Any
+) -> tuple[Any, np.ndarray]:
+    """Fit `VCA` or `Endmembers`, and say which of the model's bands are the good ones.
+
+    A multiset pools some pixels of each cube with that cube's own purest ones.
+    """
     if len(cubes) == 1:
-        return VCA(count, random_state=random).fit(cubes[0]).endmembers_[:, good]
+        return kind(count, random_state=random).fit(cubes[0]), good
     pool, share = [], max(_POOL // len(cubes), _LEAST_SHARE)
     for pixels in cubes:
         pool.append(pixels.on_host(spread_pixels(pixels, share))[:, good])
@@ -31,7 +36,14 @@ def purest_pixels(cubes: list[Spectra], good: np.ndarray, count: int | None, ran
             wanted = min(count or 1, pixels.shared["moments"].count)
             pool.append(VCA(wanted, random_state=random).fit(pixels).endmembers_[:, good])
     table = np.concatenate(pool).astype(np.result_type(*(pixels.real for pixels in cubes)))
-    return VCA(count, random_state=random, backend="numpy").fit(table).endmembers_
+    return kind(count, random_state=random, backend="numpy").fit(table), good[good]
+
+
+def explained_misfit(members: list[Member], spectra: np.ndarray, signs: Any) -> float:
+    """The misfit that noise and the materials' variation explain: that of the best estimate of the
+    spectra, with some room, since constraints keep the concentrations from following the noise."""
+    misfit = _plain(members, (True, signs), len(spectra)).run(spectra, 1, 0, False).best.misfit()
+    return misfit * np.sqrt(1 + len(spectra) / max(spectra.shape[1] - len(spectra), 1))
 
 
 def purest_bands(moments: Moments, count: int) -> np.ndarray:
@@ -87,10 +99,14 @@ def is_anything_known(members: list[Member], known_spectra: np.ndarray) -> bool:
 
 def refined(spectra: np.ndarray, members: list[Member], signs: tuple[Any, Any]) -> np.ndarray:
     """A short fit under non-negativity alone, for a start that is too mixed to be put in order."""
-    rules, spectral = (Rules.of(Constraints(flags), "", len(spectra)) for flags in signs)
-    plain = [Member(m.pixels, m.good, m.unit, rules, Knowns(rules, None)) for m in members]
-    als = Alternation(plain, rules, spectral, Knowns(spectral, None))
+    als = _plain(members, signs, len(spectra))
     return als.run(spectra, _REFINING_ITERATIONS, 0, accelerate=True).best.spectra
+
+
+def _plain(members: list[Member], signs: tuple[Any, Any], count: int) -> Alternation:
+    rules, spectral = (Rules.of(Constraints(flags), "", count) for flags in signs)
+    plain = [Member(m.pixels, m.good, m.unit, rules, Knowns(rules, None), m.noise) for m in members]
+    return Alternation(plain, rules, spectral, Knowns(spectral, None))
 
 
 def _sample(spectra: np.ndarray, members: list[Member]) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpucube.decomposition.rank import noise_edge
+from gpucube.decomposition.noise import noise_edge
 from gpucube.engine.bands import widened
 from gpucube.engine.moments import Moments
 from gpucube.engine.spectra import Spectra

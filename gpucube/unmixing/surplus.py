@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from gpucube.decomposition.rank import noise_edge
+from gpucube.decomposition.noise import noise_edge
 from gpucube.unmixing.als import Iterate
 
 _MARGIN = 1.5
 
 
-def dead_components(fit: Iterate, is_given: np.ndarray) -> np.ndarray:
+def dead_components(fit: Iterate, is_given: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Those that carry nothing, and those that add no more to the others than noise would."""
     sums, (count, n_bands) = fit.sums, fit.base.shape
-    overlaps = fit.base @ fit.base.T
+    overlaps = (fit.base * weights**2) @ fit.base.T
     freedom = max(sums.n_pixels - count, 1) * max(n_bands - count, 1)
     noise = sums.n_pixels * noise_edge(sums.error / freedom, n_bands, sums.n_pixels)
     floor = max(_MARGIN * noise, 4 * fit.eps * sums.power)

@@ -83,6 +83,9 @@ class VCA(Transformer):
                 found = _classic(pixels, moments, wanted or rank_from(moments, pixels), random)
             else:
                 found = robust_search(pixels, moments, wanted, random)
+        return self._adopt(pixels, moments, found)
+
+    def _adopt(self, pixels: Spectra, moments: Moments, found: Found) -> Self:
         order = pixels.cube.order
         self._record(pixels, moments.good_bands)
         self.endmembers_ = found.subspace.spectra(found.corners.points)
@@ -106,7 +109,7 @@ def _classic(pixels: Spectra, moments: Moments, p: int, random: np.random.Random
         subspace = Subspace.through_origin(moments, moments.about_origin().axes(p)[1])
         points = pixels.derive(subspace.projection(pixels))
         if p == 1:
-            return Found(simplex.brightest(points), subspace, noise)
+            return Found(simplex.brightest(points), subspace, noise, pixels)
         if simplex.all_ahead(points, subspace.mean):  # the paper assumes it; negative data break it
             geometry = Geometry.projective(subspace.mean)
     if geometry is None:
@@ -114,4 +117,4 @@ def _classic(pixels: Spectra, moments: Moments, p: int, random: np.random.Random
         points = pixels.derive(subspace.projection(pixels))
         geometry = Geometry.affine(np.eye(p - 1), subspace.mean, simplex.largest_norm(points))
     numbers, corners = simplex.vertex_components(points, geometry, random, 1)
-    return Found(Corners(numbers[0], corners[0]), subspace, noise)
+    return Found(Corners(numbers[0], corners[0]), subspace, noise, pixels)

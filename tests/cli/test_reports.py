@@ -156,3 +156,30 @@ def test_the_rays_are_counted(cli):
         assert cli(f"reduce b.hdr --despike --overwrite {option}") == 0
         assert gpucube.load("out/model.npz")[0].n_spikes_ == 2
         assert any(str(text).startswith("2") for k, text in cli.facts.items() if "pike" in k)
+
+
+def test_analyze_gives_fractions_and_brightness_or_else_amounts(cli):
+    light = np.linspace(0.6, 1.4, 300, dtype="f4")[:, None]
+    write_envi(Path("b"), (TABLE * light).reshape(15, 20, 60), extra=HEADER)
+    assert cli("analyze b.hdr --endmembers 3") == 0
+    assert_close(result("abundances").sum(axis=-1), np.ones((15, 20)))
+    assert np.corrcoef(result("brightness").ravel(), light.ravel())[0, 1] > 0.95
+    assert_close(gpucube.apply("out/model.npz", "b.hdr"), result("abundances"))
+    assert cli("analyze b.hdr --endmembers 3 --amounts --method pure --overwrite") == 0
+    assert np.ptp(result("abundances").sum(axis=-1)) > 0.5
+    assert (cli.summary["method"], Path("out/brightness.hdr").exists()) == ("pure", False)
+
+
+def test_mcr_takes_known_spectra_a_start_and_presence(cli, capsys):
+    write_envi(Path("b"), (AMOUNTS * [1, 1, 0] @ SPECTRA).reshape(15, 20, 60), extra=HEADER)
+    write_library("one.csv", SPECTRA[1:2, 5:], "y", AXIS[5:])
+    assert cli("mcr a.hdr --components 3 --known one.csv") == 0
+    found = gpucube.load("out/model.npz").components_
+    assert_close(found[0], np.r_[[np.nan] * 5, SPECTRA[1, 5:]])
+    assert cli.summary["mcr"]["ambiguity_radians"][0] < 0.02
+    assert {"Residual", "Rotational ambiguity"} <= cli.sections.keys()
+    assert cli("mcr a.hdr b.hdr --init all.csv --presence 111,110 --overwrite") == 0
+    assert np.nanmax(result("concentrations_2")[..., 2]) == 0
+    assert np.nanmax(result("residual_2")) < result("residual_1").min()
+    assert cli("mcr a.hdr b.hdr --presence 111 --overwrite") == 1
+    assert "each of the 2 cubes" in capsys.readouterr().err

@@ -39,6 +39,7 @@ def expected_failures(model):
         gpucube.PCA(),
         gpucube.PCA(1, whiten=True, standardize=True),
         gpucube.VCA(),
+        gpucube.Endmembers(),
         gpucube.KMeans(3, n_init=2),
         gpucube.HDBSCAN(),
         gpucube.MCRALS(),

@@ -139,6 +139,9 @@ class Blocks(Spectra):
         valid = da.map_blocks(tasks.unflagged, flags, *earlier, meta=np.empty(0, bool))
         return self._like(_valid=valid.persist(), shared={})
 
+    def divided(self, units: np.ndarray) -> "Blocks":
+        return self._like(cube=self._cube_in(units), shared={})
+
     def in_float64(self) -> "Blocks":
         wide = np.dtype(np.float64)
         return self if self.dtype == wide else self._like(dtype=wide, real=wide, shared={})
