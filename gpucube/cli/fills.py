@@ -36,7 +36,11 @@ def find_fills(pixels: Spectra) -> Fills:
     (used, sample), bands = stored_sample(pixels), np.zeros(pixels.width, bool)
     if not used.any():
         return Fills([], bands, None, None)
-    usual = np.quantile(np.abs(sample[:: len(sample) // 64 + 1]), 0.5, method="lower") if sample.size else 0
+    usual = (
+        np.quantile(np.abs(sample[:: len(sample) // 64 + 1]), 0.5, method="lower")
+        if sample.size
+        else 0
+    )
     customary = _Customary(pixels.dtype, _HUGE * (usual or np.inf))
     in_bands, bands[used] = _in_most_pixels(sample, customary)
     sample, used = sample[:, ~bands[used]], used & ~bands

@@ -49,7 +49,7 @@ def check_shapes(model: Any) -> None:
     """Raise a ValueError that names the first attribute which contradicts the others."""
     if not hasattr(model, "good_bands_"):
         return
-    sizes = {"2": 2, "B": np.size(model.good_bands_), "G": np.count_nonzero(model.good_bands_)}
+    sizes = {"2": 2, "B": np.size(good := model.good_bands_), "G": int(np.count_nonzero(good))}
     state = {name: own for name, own in vars(model).items() if "_" in (name[0], name[-1])}
     for name, axes, value in _described(model, state):
         shape = (int(value),) if isinstance(value, int | np.integer) else np.shape(value)

@@ -110,12 +110,13 @@ class Preprocessor(Transformer, ABC):
         return deliver(pixels, recipe(pixels, whole(pixels.cube)), result, overwrite=overwrite)[0]
 
     def _deferred(self, cube: Cube) -> Cube:
-        bands, recipe, *effect = self._planned(cube, self._open(cube))
+        bands, recipe, derivative, only_scales = self._planned(cube, self._open(cube))
         if cube.blocks is None:
             settings = {name: getattr(self, name) for name in ("backend", "memory_limit", "n_jobs")}
             shape, real = (*cube.shape[:-1], bands.n_bands), real_dtype(cube.tile_dtype)
+            opening = partial(open_spectra, **settings)
             values = LazyView(
-                Computation(cube, recipe, shape, real, partial(open_spectra, **settings), *effect)
+                Computation(cube, recipe, shape, real, opening, derivative, only_scales)
             )
         else:
             with self._open(cube) as pixels:
