@@ -198,7 +198,7 @@ class Batch:
         for other in item.outdated:
             output.remove(other)
         if _is_empty(Cube(written, nodata=entries.get("data ignore value"))):
-            warn(f"{item.path}: no pixel is valid, so its result is empty: look for an empty band.")
+            warn(f"{item.path}: no pixel is valid, so its result is empty: check its no-data.")
         return "Done"
 
 

@@ -139,6 +139,24 @@ def empty_bands(pixels: Spectra) -> np.ndarray:
     return good & (census[:-2] == pixels.count)
 
 
+def lost_bands(pixels: Spectra) -> np.ndarray:
+    """The empty bands, if enough pixels show that the fault is not their own."""
+    if len(probe(pixels, good := pixels.cube.good_bands)) < _ENOUGH:
+        return np.zeros_like(good)
+    return empty_bands(pixels)
+
+
+def loss_in(pixels: Spectra, used: np.ndarray) -> str | None:
+    """Say which band empties a model's result, if one does."""
+    if not (lost := np.flatnonzero(lost_bands(pixels) & used)).size:
+        return None
+    others = f" (and {lost.size - 1} more bands are alike)" if lost.size > 1 else ""
+    return (
+        f"Band {lost[0]} (counting from 0) has no value in any pixel{others}, but the model uses "
+        "it, so no pixel has a result: fit the model without it."
+    )
+
+
 def judge_bands(cube: Cube, candidates: np.ndarray, absent: np.ndarray) -> np.ndarray:
     """Keep the bands that hold a value, given how many pixels lack one in each."""
     if np.count_nonzero(candidates) and not np.count_nonzero(absent):

@@ -19,7 +19,7 @@ from gpucube.engine import saving
 from gpucube.engine.agreement import axis_problem, columns_problem, order_problem
 from gpucube.engine.bands import usual_size
 from gpucube.engine.multiset import open_all
-from gpucube.engine.opening import as_cube, for_each, is_multiset, open_spectra
+from gpucube.engine.opening import as_cube, as_fitted, for_each, is_multiset, open_spectra
 from gpucube.engine.results import Result, check_destinations, deliver, entries_of
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping
@@ -32,8 +32,8 @@ def for_each_cube[Method: Callable[..., Any]](method: Method) -> Method:
     @wraps(method)
     def listed(self: Any, X: Any, **options: Any) -> Any:
         if not is_multiset(X):
-            return method(self, X, **options)
-        cubes = [as_cube(item) for item in X]
+            return method(self, as_fitted(X, self), **options)
+        cubes = [as_cube(as_fitted(item, self)) for item in X]
         outs = {n: for_each(v, n, len(X), True) for n, v in options.items() if n.endswith("out")}
         everything = [out for places in outs.values() for out in places]
         check_destinations(cubes, everything, options.get("overwrite", False))

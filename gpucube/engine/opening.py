@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from gpucube import backends, io
+from gpucube import backends, interop, io
 from gpucube.backends.protocol import Backend
 from gpucube.backends.threads import single_threaded_blas, thread_count
 from gpucube.cube import Cube
@@ -54,6 +54,15 @@ def as_cube(X: Any) -> Cube:
             raise InputError(
                 f"The cube has 0 {what} (shape={cube.shape}) while a minimum of 1 is required."
             )
+    return cube
+
+
+def as_fitted(X: Any, model: Any) -> Any:
+    """A table's bands are the columns that the model was fitted to, whatever their names say."""
+    if not (found := interop.with_columns(X, getattr(model, "feature_names_in_", None))):
+        return X
+    cube = Cube(**found[0])
+    cube.kind = found[1]
     return cube
 
 

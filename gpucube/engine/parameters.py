@@ -116,7 +116,8 @@ def aligned_spectra(
 
 
 def count_of_spectra(given: Any) -> int:
-    return len(Cube(given) if hasattr(given, "dims") else given)  # its bands may come first
+    has_axes = hasattr(given, "dims") or hasattr(given, "columns")  # its bands may come first
+    return len(Cube(given) if has_axes else given)
 
 
 def random_state_of(seed: Any) -> np.random.RandomState:

@@ -1,6 +1,7 @@
 """Where per-pixel results go: a new array, the caller's array, or a file."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,11 +16,13 @@ from gpucube.backends import beside, reaches, share_memory
 from gpucube.backends.exchange import imported, lent, library_of
 from gpucube.backends.host.centres import MISSING
 from gpucube.cube import Cube, identities
+from gpucube.engine.bands import loss_in
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.state import LookedUp
 from gpucube.engine.steps import Mapping
 from gpucube.errors import InputError
 from gpucube.io import output
+from gpucube.layout import runs
 
 
 class Result(NamedTuple):
@@ -62,6 +65,7 @@ class Pending:
 
 
 LATER = object()
+_LOOKED_AT = 1 << 20  # values at a time
 
 
 def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = False) -> list[Any]:
@@ -77,7 +81,17 @@ def deliver(pixels: Spectra, step: Mapping, *results: Result, overwrite: bool = 
         targets = [_target(pixels, result, dtype, overwrite, files) for result in results]
         n_axes = pixels.cube.ndim
         pixels.map(step, *(t if t.ndim == n_axes else t[..., None] for t in targets))
+        is_blank = isinstance(targets[0], np.ndarray) and _is_blank(targets[0])
+        if is_blank and (loss := loss_in(pixels, pixels.cube.good_bands)):
+            warnings.warn(loss, RuntimeWarning, stacklevel=2)  # one bad frame must not end a stream
     return [_returned(pixels.cube, *pair) for pair in zip(results, targets, strict=True)]
+
+
+def _is_blank(result: np.ndarray) -> bool:
+    """Whether it is all no-data. The first value mostly decides."""
+    strips = runs(len(result), len(result) * _LOOKED_AT // result.size + 1) if result.size else []
+    parts = (result.flat[:1], *(result[run.start : run.stop] for run in strips))
+    return all((np.isnan(p) if p.dtype.kind == "f" else p == MISSING).all() for p in parts)
 
 
 def deliver_whole(

@@ -19,5 +19,11 @@ def unpacked(array: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
     return arguments, Kind() if library is None else Shared(library)
 
 
+def with_columns(array: Any, names: Any) -> tuple[dict[str, Any], Kind] | None:
+    """The same for a DataFrame that has these columns, which are then its bands."""
+    is_table = names is not None and _is_a(array, "pandas", "DataFrame")
+    return frames.with_columns(array, list(names)) if is_table else None
+
+
 def _is_a(array: Any, module: str, name: str) -> bool:
     return isinstance(array, getattr(sys.modules.get(module), name, ()))

@@ -25,14 +25,24 @@ def unpacked(frame: Any, band_axis: int | None) -> tuple[dict[str, Any], Kind]:
     return _from_columns(frame) if is_in_columns else _from_rows(frame)
 
 
+def with_columns(frame: Any, wanted: list[str]) -> tuple[dict[str, Any], Kind] | None:
+    """Just these columns as the bands, if the table has them in this order."""
+    is_wanted = frame.columns.isin(wanted)
+    if frame.columns[is_wanted].tolist() != wanted:
+        return None
+    return _from_rows(frame.infer_objects(), wanted)
+
+
 def _headings(frame: Any) -> list[str]:
     """Without what pandas calls a column that has none."""
     return [re.sub(r"^Unnamed: \d+$", "", str(name)) for name in frame.columns]
 
 
-def _from_rows(frame: Any) -> tuple[dict[str, Any], Kind]:
+def _from_rows(frame: Any, wanted: list[str] | None = None) -> tuple[dict[str, Any], Kind]:
     numbers, texts = _parted(frame)
     is_band, about = _bands(numbers)
+    if wanted and numbers.columns[is_band].tolist() != wanted:
+        is_band, about = numbers.columns.isin(wanted), {"band_names": wanted}
     spectra = numbers if is_band.all() else numbers.iloc[:, is_band]
     values, labels, own = _values(spectra), _row_names(numbers, texts), spectra.columns.tolist()
     index = frame.index

@@ -17,7 +17,7 @@ _NUMBERED = re.compile(r"(\D*?)(-?\d+(?:[.,]\d+)?)(.*)", re.DOTALL)
 _BAND_STEM = re.compile(r"(.*[^a-z])?(b|band|bande|banda|ch|chan|channel|kanal)[\W_]*")
 _COLOURS = re.compile(
     r"(coastal|aerosol|uv|violet|blue|green|yellow|orange|red|red.?edge|[nt]ir|[vsml]wir|vnir"
-    r"|cirrus|pan|thermal)([\W_\d].*)?"
+    r"|cirrus|pan|thermal|[a-z]{2}_b(?=\d))([\W_\d].*)?"
 )
 
 
@@ -33,6 +33,7 @@ def _series_in(headings: tuple[str, ...]) -> np.ndarray:
     named = [own for stem, own in counted.items() if _BAND_STEM.fullmatch(stem)]
     named = [own for own in named if len(own) >= _FEWEST]
     others = [own for own in counted.values() if len(own) >= _FEWEST_OF_ANY_NAME]
+    others = [own for own in others if _count_on([headings[k] for k in own])]
     if has_wavelength.sum() >= max(_FEWEST, sum(map(len, named or others))):
         chosen = list(measured.values())
         if (
@@ -68,7 +69,8 @@ def bands_in(headings: Sequence[str]) -> tuple[np.ndarray, dict[str, Any]]:
     if is_band.any():
         _check_once(headings, is_band)
         is_alike = np.isfinite(axis) == np.isfinite(axis[is_band]).all()
-        is_band |= is_alike & [bool(_COLOURS.fullmatch(h.lower())) for h in headings]
+        is_colour = np.array([bool(_COLOURS.fullmatch(h.lower())) for h in headings])
+        is_band |= is_colour & (is_alike | (is_colour.sum() >= is_band.sum()))
     else:
         places = places_in(headings)
         is_band = np.array([not (h in places or _is_about_rows(h)) for h in headings], bool)
@@ -83,11 +85,13 @@ def bands_in(headings: Sequence[str]) -> tuple[np.ndarray, dict[str, Any]]:
 
 
 def places_in(headings: Sequence[str]) -> dict[str, int]:
-    """The columns of positions. Among letters, as in the filters g, r, i, z, those are bands."""
+    """The columns of positions. The filters g, r, i, z and the elements Fe, Y, Zr have none."""
     places = {heading: k for k, heading in enumerate(headings) if names.direction(heading)}
-    others = (h for h in headings if not (h in places or _is_about_rows(h)))
-    are_letters = all(len(h) == 1 and h.isalpha() for h in others) and len(places) < len(headings)
-    if are_letters and ("w" in map(str.lower, headings) or "x" not in map(str.lower, places)):
+    others = [h for h in headings if not (h in places or _is_about_rows(h))]
+    longest = max(map(len, others), default=0)
+    are_symbols = all(map(str.isalpha, others)) and longest <= 2 and len(places) < len(headings)
+    has_w = longest < 2 and "w" in map(str.lower, headings)
+    if are_symbols and (has_w or "x" not in map(str.lower, places)):
         return {heading: k for heading, k in places.items() if len(heading) > 1}
     return places
 
@@ -105,6 +109,13 @@ def _families(headings: Sequence[str], among: np.ndarray) -> dict[str, list[int]
         if found and not (found[3] and said.mentions_error(found[3])):
             families[found[1]].append(k)
     return families
+
+
+def _count_on(family: list[str]) -> bool:
+    """As "V1, V2, V3" do, unlike the markers "CD3, CD8, CD20"."""
+    found = filter(None, (_NUMBERED.fullmatch(heading.strip()) for heading in family))
+    steps = np.diff(np.sort([float(own[2].replace(",", ".")) for own in found]))
+    return bool(steps.all() and 2 * np.isclose(steps, np.median(steps), 0.3).sum() > len(steps))
 
 
 def _is_plain(stem: str) -> bool:

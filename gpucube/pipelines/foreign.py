@@ -12,11 +12,13 @@ from gpucube.backends import to_host
 from gpucube.backends.host.centres import MISSING
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cube import Cube
+from gpucube.engine.agreement import axis_problem, columns_problem, order_problem
 from gpucube.engine.bands import probe
 from gpucube.engine.results import Pending, Result
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, Mapping
 from gpucube.errors import InputError
+from gpucube.metadata.names import axis_in, wavelengths_or_none
 
 _TABLES = 3  # of a tile in float64: a guess at what another library needs
 _TRIAL_PIXELS, _SECONDS_FOR_A_TILE = 64, 0.5
@@ -53,6 +55,15 @@ def _checked_bands(model: Any, cube: Cube) -> np.ndarray:
             f"{type(model).__name__} is expecting {expected} features: fit it to the good ones, "
             "as in table[:, cube.good_bands]."
         )
+    if (names := getattr(model, "feature_names_in_", None)) is not None:
+        axis, units = axis_in(names := names.astype(str))
+        known = wavelengths_or_none(axis) if np.isfinite(axis).all() else None
+        problem = columns_problem(cube, names) or axis_problem(cube, known, units)
+        if problem := problem or order_problem(cube, names):
+            raise InputError(
+                f"This cube has other bands than {type(model).__name__} was fitted to, with "
+                f"{problem}: reorder or resample them or, if they are the same, pass a plain array."
+            )
     return cube.good_bands
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpucube.cube import Cube
-from gpucube.engine.bands import usual_size
+from gpucube.engine.bands import loss_in, lost_bands, usual_size
 from gpucube.engine.estimator import Estimator, for_each_cube
 from gpucube.engine.opening import as_cube, open_spectra
 from gpucube.engine.parameters import check_real
@@ -84,6 +84,7 @@ class Chain:
             raise InputError("The model has no step: pass a fitted estimator or Pipeline.")
         self.last, self.method = steps[-1], _method(steps[-1], method)
         self._n_features = getattr(steps[0], "n_features_in_", None)
+        self.feature_names_in_ = getattr(steps[0], "feature_names_in_", None)
         # scikit-learn's steps pass their tables on to each other as they are.
         self._stages: list[Any] = []
         for is_ours, group in groupby(steps, lambda step: isinstance(step, Estimator)):
@@ -102,18 +103,27 @@ class Chain:
 
     @contextmanager
     def pending(self, cube: Cube) -> Iterator[Pending]:
+        if (self._n_features or 0) < cube.good_bands.sum():
+            with open_spectra(cube, *self.settings) as pixels:
+                cube = Cube(cube, good_bands=~lost_bands(pixels))
         if self._n_features == cube.good_bands.sum() < cube.n_bands:
             cube = cube[..., cube.good_bands]
         if self._scale not in (None, 1):
             cube = Cube(cube, scale=cube.scale * self._scale, offset=cube.offset * self._scale)
         with open_spectra(cube, *self.settings) as pixels:
-            yield self.planned(pixels, check_units=self._scale is None)
+            yield self.planned(pixels, has_values=True)
 
-    def planned(self, pixels: Spectra, check_units: bool = False) -> Pending:
+    def planned(self, pixels: Spectra, has_values: bool = False) -> Pending:
         """The first stage that minds the units checks them. The later ones get its results."""
+        check_units = has_values and self._scale is None
         for k, stage in enumerate(self._stages, 1):
             is_last = k == len(self._stages)
             work = _pending(stage, self.method if is_last else "transform", pixels)
+            if has_values and (k == 1 or pixels.width == self._n_features):
+                used = np.full(pixels.width, isinstance(stage, tuple))
+                used = getattr(stage, "good_bands_", used)
+                if used.any() and (loss := loss_in(pixels, used)):
+                    raise InputError(loss)
             if check_units and (fitted := getattr(stage, "_usual_size", None)):
                 _check_units(usual_size(pixels), fitted)
                 check_units = False

@@ -1,6 +1,7 @@
 """Abundances by exact non-negative least squares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,8 +11,9 @@ from gpucube.backends.host.least_squares import MAX_UNKNOWNS, reduce_problem
 from gpucube.backends.numpy.backend import NumpyBackend
 from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
-from gpucube.engine.bands import choose_bands, widened
+from gpucube.engine.bands import choose_bands, lost_bands, widened
 from gpucube.engine.estimator import Transformer, for_each_cube
+from gpucube.engine.opening import as_cube
 from gpucube.engine.parameters import aligned_spectra, check_choice, count_of_spectra
 from gpucube.engine.pixels import Pixels
 from gpucube.engine.results import Result, deliver
@@ -25,7 +27,7 @@ from gpucube.errors import InputError
 class NNLS(Transformer):
     """Each pixel's abundances: the non-negative mixture of endmembers that is nearest to it.
 
-    It works without `fit`, which only looks for bands that are empty in the whole cube.
+    It works without `fit`. Each call then leaves out the bands that are empty in its whole cube.
 
     Parameters
     ----------
@@ -81,6 +83,20 @@ class NNLS(Transformer):
             wanted = Result(self._names(), out), Result("residual", residual_out)
             abundances, residual = deliver(pixels, step, *wanted, overwrite=overwrite)
         return abundances, residual
+
+    @contextmanager
+    def _open(self, X: Any) -> Iterator[Spectra]:
+        """Without a fit, an empty band must not cost every pixel."""
+        with super()._open(X) as pixels:
+            if (
+                pixels is X
+                or hasattr(self, "good_bands_")
+                or not (lost := lost_bands(pixels)).any()
+            ):
+                yield pixels
+                return
+        with super()._open(Cube(as_cube(X), good_bands=~lost)) as pixels:
+            yield pixels
 
     def _transform(self, pixels: Spectra, out: Any, overwrite: bool) -> Any:
         step = self._step(pixels, with_residual=False)

@@ -104,7 +104,7 @@ def test_a_rerun_mends_a_damaged_result_and_an_empty_one_is_pointed_out(capsys):
     assert run("apply model.npz a.hdr b.hdr --out new") == 0
     before, _ = contents("new"), capsys.readouterr()
     os.truncate("new/a.img", 100)
-    np.save("dead.npy", np.where(np.arange(20) == 7, np.nan, CUBE))
+    np.save("dead.npy", CUBE * np.nan)
     assert run("apply model.npz a.hdr b.hdr dead.npy --out new") == 0
     done, (warning,) = counts(capsys)
     assert (done, "dead.npy: no pixel is valid" in warning) == ([2, 1, 0], True)

@@ -119,7 +119,8 @@ def test_a_fitted_model_infers_nothing_from_a_frame(method):
     model, frame = method().fit(CUBE), CUBE[:2].copy()
     assert np.array_equal(model.transform(frame[1:, 5:6]), model.transform(CUBE)[1:2, 5:6])
     frame[..., 4] = np.nan
-    assert np.isnan(model.transform(frame)).all()
+    with pytest.warns(RuntimeWarning, match="Band 4 .* no pixel has a result"):
+        assert np.isnan(model.transform(frame)).all()
     assert np.isnan(model.transform(frame * np.nan)).all()
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
 
 import gpucube
 from tests import support
@@ -93,3 +94,43 @@ def test_a_long_table_is_not_taken_for_three_bands():
     cube = gpucube.Cube(table.pivot(index="index", columns="wavelength", values="value"))
     np.testing.assert_array_equal(cube, TABLE)
     np.testing.assert_array_equal(cube.wavelengths, AXIS)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "CD3 CD4 CD8 CD20 CD45 CD68 DAPI Ki67",
+        "Fe Cu Zn Y Zr Si Al K",
+        "SR_B1 SR_B2 SR_B3 SR_B4 SR_B5 SR_B6 SR_B7 ST_B10",
+        "blue green red nir 705 740 783 865",
+        "px_0_0 px_0_1 px_0_2 px_1_0 px_1_1 px_1_2 px_2_0 px_2_1",
+    ],
+)
+def test_named_bands_are_all_kept(columns, tmp_path):
+    (table := frame(columns.split())).to_csv(tmp_path / "a.csv", index=False)
+    for cube in (gpucube.Cube(table), gpucube.open(tmp_path / "a.csv")):
+        assert (cube.shape, cube.band_names.tolist()) == (TABLE.shape, columns.split())
+
+
+def test_a_fitted_model_takes_the_columns_that_it_knows():
+    table = frame(["B1", "B2", "B3", "B4", "B5", "B6", "NDVI", "x"])
+    ours, theirs = gpucube.PCA(2).fit(TABLE), PCA(2).fit(table)
+    ours._columns = table.columns.to_numpy(str)  # as releases that kept every column saved it
+    np.testing.assert_array_equal(ours.transform(table), ours.transform(TABLE))
+    np.testing.assert_allclose(gpucube.apply(theirs, table), theirs.transform(table), atol=1e-9)
+
+
+@pytest.mark.parametrize("columns", [[f"{x} nm" for x in AXIS], [*"abcdefgh"]], ids=str)
+def test_another_librarys_model_refuses_bands_in_another_order(columns):
+    model, cube = PCA(2).fit(table := frame(columns)), gpucube.Cube(table)
+    assert gpucube.apply(model, cube).shape == (300, 2)
+    for turned in (table.iloc[:, ::-1], cube.with_bands(TABLE, cube)[:, ::-1]):
+        with pytest.raises(gpucube.InputError, match="other bands than PCA"):
+            gpucube.apply(model, turned)
+
+
+def test_endmembers_may_be_a_tables_columns():
+    turned = module("pandas").DataFrame(ENDMEMBERS.T, AXIS).rename_axis("wavelength")
+    expected = gpucube.NNLS(ENDMEMBERS).transform(TABLE)
+    for given in (turned[::-1], turned.reset_index()):
+        np.testing.assert_allclose(gpucube.NNLS(given).transform(frame(AXIS)), expected, atol=1e-6)

@@ -160,3 +160,17 @@ def test_a_model_that_ignores_brightness_takes_any_units():
     for model in (chain, gpucube.KMeans(3, metric="cosine", random_state=0)):
         expected = model.fit(TABLE).predict(TABLE)
         support.assert_same_result(gpucube.apply(model, TABLE * 1e4), expected)
+
+
+def test_an_empty_band_never_empties_the_result_in_silence():
+    holed, rest = np.where(np.arange(16) == 7, np.nan, TABLE), np.delete(TABLE, 7, axis=1)
+    expected = gpucube.NNLS(np.delete(ENDMEMBERS, 7, axis=1)).transform(rest)
+    assert_close(gpucube.NNLS(ENDMEMBERS).transform(holed), expected, 1e-4)
+    assert_close(gpucube.apply(gpucube.NNLS(ENDMEMBERS), holed), expected, 1e-4)
+    assert np.isnan(gpucube.NNLS(ENDMEMBERS).transform(holed[:1])).all()
+    theirs = svm.SVC().fit(rest, CLASSES)
+    np.testing.assert_array_equal(gpucube.apply(theirs, holed), theirs.predict(rest))
+    chain = make_pipeline(gpucube.preprocessing.Normalize(), gpucube.PCA(3), svm.SVC())
+    for model in (svm.SVC(), chain, gpucube.KMeans(3)):
+        with pytest.raises(gpucube.InputError, match=r"Band 7 .* no value in any pixel"):
+            gpucube.apply(model.fit(TABLE, CLASSES), holed)
