@@ -14,8 +14,9 @@ from gpucube.engine.pixels import Numbers
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Reduction
 from gpucube.errors import InputError
+from gpucube.layout import runs
 
-_FIRST_LOOK, _SECOND_LOOK, _ENOUGH = 32, 512, 8
+_FIRST_LOOK, _SECOND_LOOK, _THIRD_LOOK, _ENOUGH = 32, 512, 4096, 8
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall into step with no image width
 
 
@@ -58,6 +59,17 @@ def usual_size(pixels: Spectra) -> float | None:
     """How large the brighter pixels' values are, by a few of them; None if they are all 0."""
     sizes = np.sort(np.fmax.reduce(np.abs(probe(pixels, pixels.cube.good_bands)), axis=1))
     return float(sizes[sizes > 0][3 * np.sum(sizes > 0) // 4]) if np.any(sizes > 0) else None
+
+
+def has_pixels_of(pixels: Spectra, size: float) -> bool:
+    """Whether some are about that large, as particles on a dark ground are. Fills are flat."""
+    numbers, most = spread_pixels(pixels, _THIRD_LOOK), pixels.plan(Memory(24 * pixels.width))
+    count = 0
+    for run in runs(len(numbers), most.tile_pixels):
+        spectra = pixels.on_host(numbers[run.start : run.stop])[:, pixels.cube.good_bands]
+        low, high = np.fmin.reduce(spectra, axis=1), np.fmax.reduce(spectra, axis=1)
+        count += int(np.sum((low < high) & (np.maximum(high, -low) > size / 4)))
+    return count > len(numbers) // 1000
 
 
 def _looks(pixels: Spectra, bands: np.ndarray) -> Generator[Numbers, None, None]:

@@ -105,9 +105,11 @@ def aligned_spectra(
     given: Any, cube: Cube, name: str, shape: tuple[int, ...] | None = None, **options: Any
 ) -> np.ndarray:
     """As `numbers`, for spectra. Those with wavelengths or names come back on the cube's bands."""
+    if isinstance(given, list | tuple) and any(map(_has_axes, given[:1])):
+        given = [aligned_spectra(spectrum, cube, name, **options) for spectrum in given]
     if hasattr(given, "to_frame"):  # a pandas Series is one spectrum
         return aligned_spectra(given.to_frame().T, cube, name, shape and (1, *shape), **options)[0]
-    if isinstance(given, Cube) or hasattr(given, "dims") or hasattr(given, "columns"):
+    if _has_axes(given):
         own = Cube(given)
         given = np.where(own.good_bands, own.physical(to_host(own.stored())), np.nan)
         if (places := bands_in(own, cube, name)) is not None:
@@ -116,8 +118,11 @@ def aligned_spectra(
 
 
 def count_of_spectra(given: Any) -> int:
-    has_axes = hasattr(given, "dims") or hasattr(given, "columns")  # its bands may come first
-    return len(Cube(given) if has_axes else given)
+    return len(Cube(given) if _has_axes(given) else given)  # its bands may come first
+
+
+def _has_axes(given: Any) -> bool:
+    return isinstance(given, Cube) or hasattr(given, "dims") or hasattr(given, "iloc")
 
 
 def random_state_of(seed: Any) -> np.random.RandomState:

@@ -22,6 +22,11 @@ from gpucube.metadata.names import axis_in, wavelengths_or_none
 
 _TABLES = 3  # of a tile in float64: a guess at what another library needs
 _TRIAL_PIXELS, _SECONDS_FOR_A_TILE = 64, 0.5
+_TREES, _CUTS = 32, 32  # a few thresholds could all lie in dark bands
+_SPECTRA = (
+    *("support_vectors_", "cluster_centers_", "centroids_", "means_", "theta_"),
+    *("mean_", "center_", "data_max_", "max_abs_"),
+)
 
 
 def pending(models: tuple[Any, ...], method: str, pixels: Spectra) -> Pending:
@@ -45,6 +50,21 @@ def pending(models: tuple[Any, ...], method: str, pixels: Spectra) -> Pending:
     name = "class" if is_label else method.replace("_", " ")
     names = name if trial.ndim == 1 else [f"{name} {k + 1}" for k in range(trial.size)]
     return Pending(pixels, step, Result(names))
+
+
+def usual_size(model: Any) -> float | None:
+    """How large the values of its fit were, if it keeps spectra or thresholds that show it."""
+    kept: list[Any]
+    if isinstance(forest := getattr(model, "estimators_", None), list):
+        trees = [own.tree_ for own in forest[:_TREES] if hasattr(own, "tree_")]
+        cuts = np.concatenate([[], *(tree.threshold[tree.feature >= 0] for tree in trees)])
+        kept = [cuts] if len(cuts) >= _CUTS else []
+    else:
+        kept = [getattr(model, name, None) for name in _SPECTRA]
+    for values in (own for own in kept if isinstance(own, np.ndarray) and own.size):
+        if values.mean() > 0.9 * np.abs(values).mean():  # the means of signed data say nothing
+            return float(np.quantile(values.max(axis=-1), 0.75))
+    return None
 
 
 def _checked_bands(model: Any, cube: Cube) -> np.ndarray:

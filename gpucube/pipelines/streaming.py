@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpucube.cube import Cube
-from gpucube.engine.bands import loss_in, lost_bands, usual_size
+from gpucube.engine.bands import has_pixels_of, loss_in, lost_bands, usual_size
 from gpucube.engine.estimator import Estimator, for_each_cube
 from gpucube.engine.opening import as_cube, open_spectra
 from gpucube.engine.parameters import check_real
@@ -124,16 +124,23 @@ class Chain:
                 used = getattr(stage, "good_bands_", used)
                 if used.any() and (loss := loss_in(pixels, used)):
                     raise InputError(loss)
-            if check_units and (fitted := getattr(stage, "_usual_size", None)):
-                _check_units(usual_size(pixels), fitted)
+            if check_units and (fitted := _fitted_size(stage)):
+                _check_units(pixels, fitted)
                 check_units = False
             if not is_last:
                 pixels = work.pixels.through(work.step, work.result.described)
         return work
 
 
-def _check_units(size: float | None, fitted: float) -> None:
-    if size and not 1 / _OTHER_UNITS <= (ratio := size / fitted) <= _OTHER_UNITS:
+def _fitted_size(stage: Any) -> float | None:
+    if isinstance(stage, tuple):
+        return foreign.usual_size(stage[0])
+    return getattr(stage, "_usual_size", None)
+
+
+def _check_units(pixels: Spectra, fitted: float) -> None:
+    ratio = (usual_size(pixels) or fitted) / fitted
+    if ratio > _OTHER_UNITS or (ratio < 1 / _OTHER_UNITS and not has_pixels_of(pixels, fitted)):
         raise InputError(
             f"This cube's values are about {ratio:.2g} times those that the model was fitted to, "
             f"so it seems to be in other units: pass the factor, as in "

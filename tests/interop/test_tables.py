@@ -134,3 +134,11 @@ def test_endmembers_may_be_a_tables_columns():
     expected = gpucube.NNLS(ENDMEMBERS).transform(TABLE)
     for given in (turned[::-1], turned.reset_index()):
         np.testing.assert_allclose(gpucube.NNLS(given).transform(frame(AXIS)), expected, atol=1e-6)
+
+
+def test_a_list_of_spectra_is_paired_by_their_wavelengths():
+    turned = module("pandas").DataFrame(ENDMEMBERS, columns=AXIS).iloc[:, ::-1]
+    expected = gpucube.NNLS(ENDMEMBERS).transform(TABLE)
+    for rows in (turned.iloc, gpucube.Cube(turned)):
+        found = gpucube.NNLS([rows[0], rows[1], rows[2]]).transform(frame(AXIS))
+        np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -174,3 +174,31 @@ def test_an_empty_band_never_empties_the_result_in_silence():
     for model in (svm.SVC(), chain, gpucube.KMeans(3)):
         with pytest.raises(gpucube.InputError, match=r"Band 7 .* no value in any pixel"):
             gpucube.apply(model.fit(TABLE, CLASSES), holed)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        svm.SVC(),
+        ensemble.RandomForestClassifier(20, random_state=0),
+        make_pipeline(preprocessing.StandardScaler(), linear_model.LogisticRegression()),
+    ],
+    ids=["svc", "forest", "scaler"],
+)
+def test_another_librarys_model_shows_its_units(model):
+    expected = model.fit(TABLE, CLASSES).predict(TABLE)
+    with pytest.raises(gpucube.InputError, match=r"other units.*scale=0.0001,"):
+        gpucube.apply(model, TABLE * 1e4)
+    np.testing.assert_array_equal(gpucube.apply(model, TABLE), expected)
+    signed = TABLE - TABLE.mean(axis=0)
+    assert gpucube.apply(model.fit(signed, CLASSES), signed).shape == CLASSES.shape
+
+
+def test_particles_on_a_dark_ground_are_in_the_units_of_their_model():
+    image = np.random.default_rng(0).normal(0, 1e-3, (80, 80, 16))
+    image[20:26, 30:36] = VALUES[:6, :6]
+    model = gpucube.PCA(2).fit(VALUES)
+    assert_close(gpucube.apply(model, image), model.transform(image), 1e-6)
+    image[20:26, 30:36] = -9999
+    with pytest.raises(gpucube.InputError, match="other units"):
+        gpucube.apply(model, image)
