@@ -63,8 +63,14 @@ def usual_size(model: Any) -> float | None:
         kept = [getattr(model, name, None) for name in _SPECTRA]
     for values in (own for own in kept if isinstance(own, np.ndarray) and own.size):
         if values.mean() > 0.9 * np.abs(values).mean():  # the means of signed data say nothing
-            return float(np.quantile(values.max(axis=-1), 0.75))
+            return float(np.quantile(values.max(axis=-1), 0.75) + _spread(model))
     return None
+
+
+def _spread(model: Any) -> float:
+    """In sparse counts, single values are far above the means."""
+    found = (getattr(model, name, None) for name in ("var_", "explained_variance_"))
+    return max((own.max() ** 0.5 for own in found if isinstance(own, np.ndarray)), default=0.0)
 
 
 def _checked_bands(model: Any, cube: Cube) -> np.ndarray:

@@ -88,11 +88,9 @@ class NNLS(Transformer):
     def _open(self, X: Any) -> Iterator[Spectra]:
         """Without a fit, an empty band must not cost every pixel."""
         with super()._open(X) as pixels:
-            if (
-                pixels is X
-                or hasattr(self, "good_bands_")
-                or not (lost := lost_bands(pixels)).any()
-            ):
+            may_look = not (pixels is X or hasattr(self, "good_bands_"))
+            may_look = may_look and pixels.cube.blocks is None  # Dask computes nothing yet
+            if not (may_look and (lost := lost_bands(pixels)).any()):
                 yield pixels
                 return
         with super()._open(Cube(as_cube(X), good_bands=~lost)) as pixels:

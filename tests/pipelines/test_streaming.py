@@ -190,8 +190,9 @@ def test_another_librarys_model_shows_its_units(model):
     with pytest.raises(gpucube.InputError, match=r"other units.*scale=0.0001,"):
         gpucube.apply(model, TABLE * 1e4)
     np.testing.assert_array_equal(gpucube.apply(model, TABLE), expected)
-    signed = TABLE - TABLE.mean(axis=0)
-    assert gpucube.apply(model.fit(signed, CLASSES), signed).shape == CLASSES.shape
+    sparse = np.random.default_rng(0).poisson(0.01, TABLE.shape)
+    for table in (TABLE - TABLE.mean(axis=0), sparse):
+        assert gpucube.apply(model.fit(table, CLASSES), table).shape == CLASSES.shape
 
 
 def test_particles_on_a_dark_ground_are_in_the_units_of_their_model():
