@@ -123,7 +123,7 @@ def _is_in_columns(frame: Any) -> bool:
 
 def _has_unnamed_axis(numbers: Any) -> bool:
     headings = _headings(numbers)
-    if numbers.empty or said.is_condition(headings[0]):
+    if numbers.empty or (said.is_condition(headings[0]) and not names.direction(headings[0])):
         return False
     if headings[0] and len(numbers) < runs.LONG:  # a few rows are often in order
         return False

@@ -26,6 +26,8 @@ def named_axis(headings: Sequence[str], column: Callable[[int], np.ndarray]) -> 
     claims = {k: said.axis_claim(headings[k]) for k in np.flatnonzero(~is_band).tolist()}
     for k in sorted(filter(claims.get, claims), key=lambda k: claims[k] < Axis.LIKELY):
         claim, values = claims[k], column(k)
+        if claim == Axis.LIKELY and len(across) and np.isnan(across).all():  # beside "Ch1", "Ch2"
+            claim = Axis.SURE if said.is_spectral_unit(names.units_in(headings[k])) else claim
         if _is_axis_beside(values, claim, across) if len(across) else _is_axis(values, claim, k):
             return k
     for k in () if len(across) else claims:

@@ -59,6 +59,7 @@ def classes_in(y: Any, cube: Cube, unlabelled: Any) -> Classes:
 def _ignored(unlabelled: Any, dtype: np.dtype) -> set[Any]:
     """Text stands for its number and a number for its text, as `y` holds them."""
     found = {MISSING, str(MISSING), "", b"", *_NO_CLASS, *map(str.title, _NO_CLASS)}
+    found |= {*map(str.upper, _NO_CLASS)}
     for value in np.array([] if unlabelled is None else unlabelled, object).ravel().tolist():
         found |= {value, str(value), str(value).encode()}
         if dtype.kind in "biuf":

@@ -52,7 +52,7 @@ def test_a_library_is_paired_by_name():
     library = gpucube.Library(SPECTRA, band_names=[name.upper() for name in NAMES])
     for bands in (SWAPPED, [3, 0, 1]):
         assert_close(library.match(CUBE[..., bands]).spectra, SPECTRA[:, bands])
-    with pytest.raises(gpucube.InputError, match="another order than the library"):
+    with pytest.raises(gpucube.InputError, match="another order than the cube"):
         library.match(Cube(VALUES, band_names=["green", "red", "edge", "nir"]))
 
 

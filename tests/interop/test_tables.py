@@ -142,3 +142,17 @@ def test_a_list_of_spectra_is_paired_by_their_wavelengths():
     for rows in (turned.iloc, gpucube.Cube(turned)):
         found = gpucube.NNLS([rows[0], rows[1], rows[2]]).transform(frame(AXIS))
         np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_column_x_may_be_the_spectral_axis():
+    table = frame([f"sample {k}" for k in range(8)])
+    table.insert(0, "x", np.linspace(400, 2500, 300))
+    with pytest.raises(gpucube.InputError, match="band_axis=0"):
+        gpucube.Cube(table)
+    np.testing.assert_array_equal(gpucube.Cube(table, band_axis=0), TABLE.T)
+
+
+def test_a_short_axis_with_its_unit_stands_beside_numbered_channels():
+    table = frame([f"Ch{k}" for k in range(8)])[:6]
+    table.insert(0, "Energy (eV)", AXIS[:6])
+    np.testing.assert_array_equal(gpucube.Cube(table), TABLE[:6].T)

@@ -218,7 +218,9 @@ def test_a_pooled_qda_is_the_gaussian_rule_for_its_covariances(backend):
     assert_close(found, softmax(np.transpose(logs), axis=1), 1e-3)
 
 
-@pytest.mark.parametrize(("first", "classes"), [("Unclassified", [1, 2]), ("Water", [0, 1, 2])])
+@pytest.mark.parametrize(
+    ("first", "classes"), [("Unclassified", [1, 2]), ("UNLABELED", [1, 2]), ("Water", [0, 1, 2])]
+)
 def test_a_label_files_unclassified_is_no_class(tmp_path, first, classes):
     labels = (CLASSES % 3).astype("u1")[..., None]
     extra = f"file type = ENVI Classification\nclasses = 3\nclass names = {{{first}, a, b}}\n"
