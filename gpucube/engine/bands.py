@@ -14,8 +14,9 @@ from gpucube.engine.pixels import Numbers
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Mapping, Reduction
 from gpucube.errors import InputError
+from gpucube.layout import runs
 
-_FIRST_LOOK, _SECOND_LOOK, _ENOUGH = 32, 512, 8
+_FIRST_LOOK, _SECOND_LOOK, _THIRD_LOOK, _ENOUGH = 32, 512, 4096, 8
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall into step with no image width
 
 
@@ -58,6 +59,17 @@ def usual_size(pixels: Spectra) -> float | None:
     """How large the brighter pixels' values are, by a few of them; None if they are all 0."""
     sizes = np.sort(np.fmax.reduce(np.abs(probe(pixels, pixels.cube.good_bands)), axis=1))
     return float(sizes[sizes > 0][3 * np.sum(sizes > 0) // 4]) if np.any(sizes > 0) else None
+
+
+def has_pixels_of(pixels: Spectra, size: float) -> bool:
+    """Whether some are about that large, as particles on a dark ground are. Fills are flat."""
+    numbers, most = spread_pixels(pixels, _THIRD_LOOK), pixels.plan(Memory(24 * pixels.width))
+    count = 0
+    for run in runs(len(numbers), most.tile_pixels):
+        spectra = pixels.on_host(numbers[run.start : run.stop])[:, pixels.cube.good_bands]
+        low, high = np.fmin.reduce(spectra, axis=1), np.fmax.reduce(spectra, axis=1)
+        count += int(np.sum((low < high) & (np.maximum(high, -low) > size / 4)))
+    return count > len(numbers) // 1000
 
 
 def _looks(pixels: Spectra, bands: np.ndarray) -> Generator[Numbers, None, None]:
@@ -137,6 +149,24 @@ def empty_bands(pixels: Spectra) -> np.ndarray:
         return np.zeros_like(good)
     (census,) = pixels.reduce(_Census(pixels.decoding(good)))
     return good & (census[:-2] == pixels.count)
+
+
+def lost_bands(pixels: Spectra) -> np.ndarray:
+    """The empty bands, if enough pixels show that the fault is not their own."""
+    if len(probe(pixels, good := pixels.cube.good_bands)) < _ENOUGH:
+        return np.zeros_like(good)
+    return empty_bands(pixels)
+
+
+def loss_in(pixels: Spectra, used: np.ndarray) -> str | None:
+    """Say which band empties a model's result, if one does."""
+    if not (lost := np.flatnonzero(lost_bands(pixels) & used)).size:
+        return None
+    others = f" (and {lost.size - 1} more bands are alike)" if lost.size > 1 else ""
+    return (
+        f"Band {lost[0]} (counting from 0) has no value in any pixel{others}, but the model uses "
+        "it, so no pixel has a result: fit the model without it."
+    )
 
 
 def judge_bands(cube: Cube, candidates: np.ndarray, absent: np.ndarray) -> np.ndarray:

@@ -12,14 +12,21 @@ from gpucube.backends import to_host
 from gpucube.backends.host.centres import MISSING
 from gpucube.backends.protocol import Array, Backend, Memory, Tile
 from gpucube.cube import Cube
+from gpucube.engine.agreement import axis_problem, columns_problem, order_problem
 from gpucube.engine.bands import probe
 from gpucube.engine.results import Pending, Result
 from gpucube.engine.spectra import Spectra
 from gpucube.engine.steps import Decoded, Mapping
 from gpucube.errors import InputError
+from gpucube.metadata.names import axis_in, wavelengths_or_none
 
 _TABLES = 3  # of a tile in float64: a guess at what another library needs
 _TRIAL_PIXELS, _SECONDS_FOR_A_TILE = 64, 0.5
+_TREES, _CUTS = 32, 32  # a few thresholds could all lie in dark bands
+_SPECTRA = (
+    *("support_vectors_", "cluster_centers_", "centroids_", "means_", "theta_"),
+    *("mean_", "center_", "data_max_", "max_abs_"),
+)
 
 
 def pending(models: tuple[Any, ...], method: str, pixels: Spectra) -> Pending:
@@ -45,6 +52,27 @@ def pending(models: tuple[Any, ...], method: str, pixels: Spectra) -> Pending:
     return Pending(pixels, step, Result(names))
 
 
+def usual_size(model: Any) -> float | None:
+    """How large the values of its fit were, if it keeps spectra or thresholds that show it."""
+    kept: list[Any]
+    if isinstance(forest := getattr(model, "estimators_", None), list):
+        trees = [own.tree_ for own in forest[:_TREES] if hasattr(own, "tree_")]
+        cuts = np.concatenate([[], *(tree.threshold[tree.feature >= 0] for tree in trees)])
+        kept = [cuts] if len(cuts) >= _CUTS else []
+    else:
+        kept = [getattr(model, name, None) for name in _SPECTRA]
+    for values in (own for own in kept if isinstance(own, np.ndarray) and own.size):
+        if values.mean() > 0.9 * np.abs(values).mean():  # the means of signed data say nothing
+            return float(np.quantile(values.max(axis=-1), 0.75) + _spread(model))
+    return None
+
+
+def _spread(model: Any) -> float:
+    """In sparse counts, single values are far above the means."""
+    found = (getattr(model, name, None) for name in ("var_", "explained_variance_"))
+    return max((own.max() ** 0.5 for own in found if isinstance(own, np.ndarray)), default=0.0)
+
+
 def _checked_bands(model: Any, cube: Cube) -> np.ndarray:
     expected, n_good = getattr(model, "n_features_in_", cube.n_bands), int(cube.good_bands.sum())
     if not expected == n_good == cube.n_bands:
@@ -53,6 +81,15 @@ def _checked_bands(model: Any, cube: Cube) -> np.ndarray:
             f"{type(model).__name__} is expecting {expected} features: fit it to the good ones, "
             "as in table[:, cube.good_bands]."
         )
+    if (names := getattr(model, "feature_names_in_", None)) is not None:
+        axis, units = axis_in(names := names.astype(str))
+        known = wavelengths_or_none(axis) if np.isfinite(axis).all() else None
+        problem = columns_problem(cube, names) or axis_problem(cube, known, units)
+        if problem := problem or order_problem(cube, names):
+            raise InputError(
+                f"This cube has other bands than {type(model).__name__} was fitted to, with "
+                f"{problem}: reorder or resample them or, if they are the same, pass a plain array."
+            )
     return cube.good_bands
 
 

@@ -114,16 +114,9 @@ class Preprocessor(Transformer, ABC):
         if cube.blocks is None:
             settings = {name: getattr(self, name) for name in ("backend", "memory_limit", "n_jobs")}
             shape, real = (*cube.shape[:-1], bands.n_bands), real_dtype(cube.tile_dtype)
+            opening = partial(open_spectra, **settings)
             values = LazyView(
-                Computation(
-                    cube,
-                    recipe,
-                    shape,
-                    real,
-                    partial(open_spectra, **settings),
-                    derivative,
-                    only_scales,
-                )
+                Computation(cube, recipe, shape, real, opening, derivative, only_scales)
             )
         else:
             with self._open(cube) as pixels:
