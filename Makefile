@@ -3,7 +3,7 @@ PYTHON ?= python3
 # Set to cuda12 or cuda13 to run the demo on a GPU.
 CUDA ?=
 
-.PHONY: demo test lint bench scale
+.PHONY: demo test lint bench endmembers scale
 
 DEMO := .venv-demo$(CUDA)
 
@@ -26,6 +26,9 @@ scale: .venv-bench/ready
 	$(<D)/bin/python -m benchmarks.sweep
 	$(<D)/bin/python -m benchmarks.commands
 	for part in files workers batch; do $(<D)/bin/python -m benchmarks.scale $$part || exit; done
+
+endmembers: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.endmembers
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.compare $(CASES)

@@ -1,6 +1,7 @@
 """The truth and the time of each way to find endmembers: python -m benchmarks.endmembers"""
 
 import argparse
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -25,7 +26,14 @@ def _archetypes(table: np.ndarray, truth: np.ndarray) -> np.ndarray:
     import spams
 
     shapes = table / np.linalg.norm(table, axis=1, keepdims=True)
-    return spams.archetypalAnalysis(np.asfortranarray(shapes.T, float), p=len(truth)).T
+    with open(os.devnull, "w") as nowhere:  # its C++ prints every iteration
+        terminal = os.dup(1)
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            return spams.archetypalAnalysis(np.asfortranarray(shapes.T, float), p=len(truth)).T
+        finally:
+            os.dup2(terminal, 1)
+            os.close(terminal)
 
 
 CONTENDERS = {
@@ -38,9 +46,11 @@ CONTENDERS = {
 
 
 def _cell(find: Callable[..., np.ndarray], scenes: list[tuple[np.ndarray, np.ndarray]]) -> str:
+    if not scenes:
+        return ""
     angles, seconds = [], []
     try:
-        find(scenes[0][0][:600], scenes[0][1])
+        find(scenes[0][0][::50], scenes[0][1])
     except ImportError:
         return "not installed"
     for table, truth in scenes:
@@ -60,11 +70,10 @@ def lines(pattern: str = "", n_seeds: int = 5) -> Iterator[str]:
         make, _, target = makers[name]
         seeds = [make(seed) for seed in range(1 if name == "S" else n_seeds)]
         scenes = [(x.reshape(-1, x.shape[-1]).astype("f4", copy=False), e) for x, e in seeds]
-        # Archetypal analysis would take many minutes on S.
-        cells = [
-            "" if (name, own) == ("S", "SPAMS") else _cell(find, scenes * (3 if name == "S" else 1))
-            for own, find in CONTENDERS.items()
-        ]
+        # Archetypal analysis gets one seed, and would take many minutes on S.
+        rounds = {"SPAMS": []} if name == "S" else {"SPAMS": scenes[:1]}
+        scenes *= 3 if name == "S" else 1
+        cells = [_cell(find, rounds.get(own, scenes)) for own, find in CONTENDERS.items()]
         yield f"| {name} | {target} | {' | '.join(cells)} |"
 
 

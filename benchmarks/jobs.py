@@ -6,6 +6,7 @@ so that a missing one is only left out.
 
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -126,7 +127,8 @@ def spectramap_vca(table: np.ndarray, truth: np.ndarray) -> np.ndarray:
     from spectramap.spmap import vca
 
     table = table.astype(np.result_type(table, np.float32), copy=False)  # it overflows integers
-    return vca(table.T, len(truth), verbose=False)[0].T
+    with redirect_stdout(None):  # without verbose, it fails on noisy data
+        return vca(table.T, len(truth), verbose=True)[0].T
 
 
 def _spams_lasso(table: np.ndarray, truth: np.ndarray) -> np.ndarray:

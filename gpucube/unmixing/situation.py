@@ -75,9 +75,7 @@ class Situation:
 
     def _is_plausible(self, spectra: np.ndarray) -> bool:
         """Around a cloud that has no facets, the cone's corners fly far out, and below zero."""
-        corners = spectra @ self._cone.axes.T
-        shapes = corners / np.linalg.norm(corners, axis=1, keepdims=True)
-        amounts = amounts_of(shapes, self._points)
+        amounts = amounts_of(spectra @ self._cone.axes.T / self._cone.unit, self._points)
         purest = (amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1e-12)).max(axis=0)
         own, before = (
             np.min(s.min(axis=1) / np.abs(s).max(axis=1)) for s in (spectra, self._spectra)
