@@ -186,7 +186,7 @@ def test_no_pickle_is_read(path, tmp_path):
 
 
 # What a released file may lack.
-OPTIONAL = {"._usual_size", ".n_spikes_", ".line_heights_", "._subspace"}
+OPTIONAL = {"._usual_size", ".n_spikes_", ".line_heights_", "._subspace", ".noise_"}
 
 
 def fields(value, place=""):
