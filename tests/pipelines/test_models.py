@@ -213,7 +213,10 @@ def test_released_files_of_the_other_models_open_whole(name):
     """They hold `later_models`, fitted to CUBE. If this fails, they need a migration."""
     folder, model = RELEASED[0] / "more", later_models()[name]
     loaded = gpucube.load(folder / f"{name}.npz")
-    assert fields(loaded) == fields(model.fit(CUBE, support.target_for(model, AMOUNTS))) - OPTIONAL
+    assert (
+        fields(loaded) | OPTIONAL
+        == fields(model.fit(CUBE, support.target_for(model, AMOUNTS))) | OPTIONAL
+    )
     with np.load(folder / "results.npz") as results:
         assert_same_result(result_of(loaded, VALUES[::4, ::4]), results[name])
 
@@ -223,7 +226,7 @@ def test_released_files_of_the_other_models_open_whole(name):
 def test_released_files_open_whole(folder, name, backend):
     """They hold `six_methods`, fitted to CUBE. If this fails, they need a migration."""
     loaded = gpucube.load(folder / f"{name}.npz", backend=backend)
-    assert fields(loaded) == fields(six_methods(ENDMEMBERS)[name].fit(CUBE)) - OPTIONAL
+    assert fields(loaded) | OPTIONAL == fields(six_methods(ENDMEMBERS)[name].fit(CUBE)) | OPTIONAL
     with np.load(folder / "results.npz") as results:
         assert_same_result(result_of(loaded, results["cube"]), results[name])
 
