@@ -81,6 +81,8 @@ def _model(settings: dict[str, Any], given: dict[str, Libraries]) -> MCRALS:
     if settings["closure"] and settings["normalize"]:
         raise InputError("--closure and --normalize each set the components' scale: choose one.")
     spectra = {role: library.found.spectra for role, library in given.items()}
+    if "known" in spectra and settings["normalize"]:
+        raise InputError("--known and --normalize each set the components' scale: choose one.")
     return MCRALS(
         settings["components"],
         init=spectra.get("init", settings["init"]),
@@ -126,7 +128,8 @@ def _resolve(endings: list[str], given: dict[str, Libraries], job: Job, pixels: 
     }
     if others:
         job.facts["Cube"] += f", and {len(others)} more"
-    source = "as asked" if job.settings["components"] else "estimated"
+    is_stated = job.settings["components"] or job.settings["presence"] or "init" in given
+    source = "as asked" if is_stated else "estimated"
     ending = (
         "not converged: raise --max-iter"
         if model.stop_reason_ == "max_iter"

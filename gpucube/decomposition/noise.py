@@ -71,10 +71,17 @@ def _measured(moments: Moments, least_spread: float = 0) -> tuple[Moments, np.nd
         variances = variances * _beside_factors(own.divided(np.sqrt(variances)))
     if np.median(variances) <= own.rounding():
         return None
-    if (own.mean > 0).all():
-        gains = np.log(variances / own.mean)
-        if gains.std() < np.log(variances).std() / 3:
-            return own, own.mean * np.exp(np.median(gains)), True
+    terms = np.c_[own.mean / (np.abs(own.mean).max() or 1), np.ones(len(variances))]
+    gain, offset = np.linalg.lstsq(
+        terms * (np.median(variances) / variances)[:, None], terms[:, 1]
+    )[0]
+    counted = np.median(variances) * (terms @ [gain, offset])  # with read noise, or a dark level
+    if (
+        gain > 0
+        and counted.min() > 0
+        and np.log(variances / counted).std() < np.log(variances).std() / 3
+    ):
+        return own, counted, True
     return own, variances, False
 
 

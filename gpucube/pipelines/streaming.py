@@ -122,7 +122,7 @@ class Chain:
             if has_values and (k == 1 or pixels.width == self._n_features):
                 used = np.full(pixels.width, isinstance(stage, tuple))
                 used = getattr(stage, "good_bands_", used)
-                if used.any() and (loss := loss_in(pixels, used)):
+                if len(used) == pixels.width and used.any() and (loss := loss_in(pixels, used)):
                     raise InputError(loss)
             if check_units and (fitted := _fitted_size(stage)):
                 _check_units(pixels, fitted)

@@ -46,7 +46,8 @@ class _Changing(Reduction):
         table = reader.new(backend, tile, reader.decoding.gain.dtype)
         self.step.filter(backend, table, mended := xp.empty(table.shape, table.dtype))
         table -= mended
-        if not len(places := xp.flatnonzero(xp.abs(table, out=mended) > 0)):
+        del mended  # the comparison needs its room
+        if not len(places := xp.flatnonzero(xp.abs(table) > 0)):
             return []
         heights = table.reshape(-1).take(places)
         return [to_host(places) + tile.start * reader.width, to_host(heights)]

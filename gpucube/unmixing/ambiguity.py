@@ -92,10 +92,14 @@ def _rises(rows: np.ndarray, k: int) -> Iterator[np.ndarray]:
 
 
 def ambiguity_of(
-    amounts: np.ndarray, spectra: np.ndarray, on_amounts: Limits, on_spectra: Limits
+    amounts: np.ndarray,
+    spectra: np.ndarray,
+    on_amounts: Limits,
+    on_spectra: Limits,
+    is_known: np.ndarray,
 ) -> Ambiguity:
     """Both factors have a row for each component, and the spectra have unit length."""
-    search = _Search(amounts @ amounts.T, spectra @ spectra.T, on_amounts, on_spectra)
+    search = _Search(amounts @ amounts.T, spectra @ spectra.T, on_amounts, on_spectra, is_known)
     count, whole = len(spectra), np.sqrt(np.vdot(search.of_amounts, search.of_spectra)) or 1
     turns = [[search.extreme(k, -1), np.eye(count), search.extreme(k, 1)] for k in range(count)]
     shares = np.array([[search.size(turn, k) for turn in own] for k, own in enumerate(turns)])
@@ -110,6 +114,7 @@ class _Search(NamedTuple):
     of_spectra: np.ndarray
     on_amounts: Limits
     on_spectra: Limits
+    is_known: np.ndarray  # the spectra that are held in every band
 
     def size(self, turn: np.ndarray, k: int) -> float:
         back = np.linalg.inv(turn)[:, k]
@@ -152,7 +157,7 @@ class _Search(NamedTuple):
         )
         left = np.vstack([-self.on_amounts.vectors @ back.T, identity[self.on_spectra.components]])
         right = np.vstack([identity[self.on_amounts.components], self.on_spectra.vectors @ turn.T])
-        free = identity == 0
+        free = (identity == 0) & ~self.is_known[:, None]
         rows = (left[seen, :, None] * right[seen, None])[:, free]
         # The last unknown is by how much the limits stay broken, so that there is a solution.
         found = milp(

@@ -48,7 +48,8 @@ class Endmembers(Transformer):
     uncertainty_ : (n_endmembers_,) array
         About how far each spectrum may be from the truth, as a spectral angle in radians.
     peaks_ : (n_endmembers_,) array
-        The fractions are those of these amounts of brightness: see the manual's page on endmembers.
+        A material's part of a pixel's brightness is its amount times this. Where materials vary,
+        it is the spectrum's highest value, and in clean mixtures it is the same for all.
     sum_to_one_ : bool
         Whether the scene's brightness is constant, so that the fit itself makes the sum one.
     noise_ : (bands,) array
@@ -94,7 +95,11 @@ class Endmembers(Transformer):
                     moments.divided(noise),
                 )
             found = robust_search(weighted, moments, wanted, random)
-            estimate = Situation(found).estimate(self.method)
+            estimate = (situation := Situation(found)).estimate(self.method)
+            if situation.has_surplus and self.method == "auto":
+                fewer = Situation(robust_search(weighted, moments, situation.n_supported, random))
+                if (own := fewer.estimate("auto")).method == "facets":
+                    estimate = situation.with_surplus(own)
             self._record(pixels, good)
             settings = {key: value for key, value in self.get_params().items() if key != "method"}
             self.vca_ = VCA(**settings)._adopt(pixels, moments, found)

@@ -46,6 +46,7 @@ def feasible_range(model: Any, cubes: list[Spectra], as_list: bool) -> Ambiguity
         Limits.of(
             shapes, slack * to_whole * _gains(amounts.T), spectral, held, [range(len(bands))]
         ),
+        held.all(axis=1),
     )
     extremes = found.spectra * noise * lengths[:, None, None]
     return found._replace(spectra=widened(extremes, good, np.nan))

@@ -205,7 +205,7 @@ class MCRALS(Transformer):
         members = givens.members(cubes, good, rules, known, self.presence, noise)
         als = Alternation(members, rules, *givens.for_spectra(on_spectra, count, good, axis))
         is_found = start is not None and isinstance(self.init, str)
-        enough = self._enough(members, start, on_spectra) if is_found else 0
+        least, enough = self._misfits(members, start, on_spectra) if is_found else (np.inf, 0)
         if start is None:
             start = als.spectra_from(givens.concentrations(cubes, initial, count))
         elif (
@@ -233,7 +233,7 @@ class MCRALS(Transformer):
         self._record(cubes[0], good, axis)
         self._rules, self._unit = replace(rules, function=None), members[0].unit
         self.noise_ = widened(members[0].noise, good, np.nan)
-        self.dead_components_ = dead_components(outcome.best, is_given, 1 / members[0].noise)
+        self.dead_components_ = dead_components(outcome.best, is_given, 1 / members[0].noise, least)
         self._summarise(
             outcome._replace(best=als.unweighted(outcome.best)),
             sum(pixels.count for pixels in cubes),
@@ -248,6 +248,8 @@ class MCRALS(Transformer):
             return None, 1.0
         moments, random = pooled_moments(cubes, good), random_state_of(self.random_state)
         check_enough("n_components", count or 1, moments)
+        if not count and (known := self.spectra and self.spectra.known) is not None:
+            count = starts.count_with(known, rank_from(moments, *cubes), moments)
         if self.init == "simplisma":
             return starts.purest_bands(moments, count or rank_from(moments, *cubes)), 1.0
         # On one cube the start estimates the rank itself, once it has set any spikes aside.
@@ -256,12 +258,15 @@ class MCRALS(Transformer):
         model, bands = starts.purest_pixels(kind, cubes, good, count, random)
         return model.endmembers_[:, bands], 1.0 if kind is VCA else model.noise_[bands]
 
-    def _enough(self, members: list[Member], start: np.ndarray, on_spectra: Constraints) -> float:
-        """The misfit at which to stop, unless the user has asked for convergence."""
+    def _misfits(
+        self, members: list[Member], start: np.ndarray, on_spectra: Constraints
+    ) -> tuple[float, float]:
+        """The least possible misfit and the one to stop at, unless the fit is to converge."""
         n_pixels = sum(member.pixels.shared["moments"].count for member in members)
         if self.init != "auto" or self.tol is not None or n_pixels < _MANY_PIXELS:
-            return 0
-        return starts.explained_misfit(members, start, on_spectra.non_negative)
+            return np.inf, 0
+        least, most = starts.least_misfit(members, len(start))
+        return least, min(most, starts.explained_misfit(members, start, on_spectra.non_negative))
 
     def _summarise(self, outcome: Outcome, n_pixels: int) -> None:
         best, history, self.stop_reason_ = outcome

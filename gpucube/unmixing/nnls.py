@@ -13,7 +13,7 @@ from gpucube.backends.protocol import Array, Backend, LeastSquares, Memory, Tile
 from gpucube.cube import Cube
 from gpucube.engine.bands import choose_bands, lost_bands, widened
 from gpucube.engine.estimator import Transformer, for_each_cube
-from gpucube.engine.opening import as_cube
+from gpucube.engine.opening import as_cube, open_spectra
 from gpucube.engine.parameters import aligned_spectra, check_choice, count_of_spectra
 from gpucube.engine.pixels import Pixels
 from gpucube.engine.results import Result, deliver
@@ -88,13 +88,24 @@ class NNLS(Transformer):
     def _open(self, X: Any) -> Iterator[Spectra]:
         """Without a fit, an empty band must not cost every pixel."""
         with super()._open(X) as pixels:
-            may_look = not (pixels is X or hasattr(self, "good_bands_"))
-            may_look = may_look and pixels.cube.blocks is None  # Dask computes nothing yet
-            if not (may_look and (lost := lost_bands(pixels)).any()):
+            if (
+                pixels is X
+                or hasattr(self, "good_bands_")
+                or not (lost := self._lost(pixels)).any()
+            ):
                 yield pixels
                 return
         with super()._open(Cube(as_cube(X), good_bands=~lost)) as pixels:
             yield pixels
+
+    def _lost(self, pixels: Spectra) -> np.ndarray:
+        """It looks on the host alone, so that Dask computes nothing yet and a GPU never waits."""
+        cube = pixels.cube
+        if cube.blocks is not None or cube.device_array is not None:
+            return np.zeros(cube.n_bands, bool)
+        own = pixels if pixels.backend_name == "numpy" else cube
+        with open_spectra(own, "numpy", self.memory_limit, self.n_jobs) as on_host:
+            return lost_bands(on_host)
 
     def _transform(self, pixels: Spectra, out: Any, overwrite: bool) -> Any:
         step = self._step(pixels, with_residual=False)

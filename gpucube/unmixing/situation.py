@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpucube.decomposition.noise import noise_edge
 from gpucube.engine.bands import spread_pixels
 from gpucube.unmixing.facets import Facets
 from gpucube.unmixing.fractions import to_unit_sum
@@ -19,6 +20,8 @@ _OUTSIDE = 15
 _MANY_ZEROS = 0.1  # of the amounts: pixels then crowd the facets, and some are pure
 _STRAYS, _RARE = 1e-4, 0.95
 _LEAST_PURITY, _MOST_NEGATIVE = 0.3, 0.15
+_ABOVE_ROUNDING, _CLEAR = 4, 1.1  # times the eigenvalues of rounding, and of noise
+_DIMMEST = 0.1  # of the usual length: a dark ground would pass for zeros of every material
 _TRIAL_STEPS = 30
 _MOST_FACETS, _POINTS_FOR_EACH = 32, 5
 _WORST_CONDITION = 1e6
@@ -38,12 +41,15 @@ class Situation:
         self._good, self._n_pixels = moments.good_bands, moments.count
         self._spectra = found.subspace.spectra(found.corners.points)[:, self._good]
         count, most = len(self._spectra), min(moments.count, len(moments.mean))
-        powers, axes = moments.about_origin().axes(min(count + _LATER + 1, most))
+        powers, axes = (raw := moments.about_origin()).axes(min(count + _LATER + 1, most))
         self._cone = cone = Subspace.through_origin(moments, axes[:count])
-        rounding = moments.rounding() + moments.eps * moments.eps * cone.unit**2
+        rounding = _ABOVE_ROUNDING * raw.rounding() + (moments.eps * cone.unit) ** 2
         left = np.append(powers[count:], rounding if len(powers) == count else []).clip(rounding)
         self._varies, self._misfit = left[0] > _VARYING * left[-1], left[0] / cone.unit**2
-        self._variance = max(found.noise.variance, rounding) / cone.unit**2
+        self.n_supported = int(np.sum(powers[:count] > _CLEAR * left[0]))
+        # Smoothed noise is stronger beside the subspace than it is on average.
+        beside = left[0] / noise_edge(1, len(moments.mean), moments.count)
+        self._variance = max(found.noise.variance, beside) / cone.unit**2
         self._corners = self._spectra @ cone.axes.T / cone.unit
         self._points = self._sample(_GLANCE)
 
@@ -52,7 +58,7 @@ class Situation:
         pixels = self._pixels
         size = size * pixels.count // self._n_pixels  # no-data takes its share
         points = pixels.subset(spread_pixels(pixels, size)).collect(self._cone.projection(pixels))
-        return np.vstack([points[~np.isnan(points[:, 0]) & points.any(axis=1)], self._corners])
+        return np.vstack([points[np.linalg.norm(points, axis=1) > _DIMMEST], self._corners])
 
     def estimate(self, method: str) -> Estimate:
         corners, count = self._corners, len(self._corners)
@@ -65,13 +71,27 @@ class Situation:
         outside = np.mean(np.sum(gaps**2, axis=1)) / self._misfit
         if self._varies and outside < _OUTSIDE:
             return self._typical()
-        if count > _MOST_FACETS or self._n_pixels < _POINTS_FOR_EACH * count:
+        if self.has_surplus or count > _MOST_FACETS or self._n_pixels < _POINTS_FOR_EACH * count:
             return self._pure()
         trial, zeros = Facets(self._points, corners, self._variance).fitted(most_steps=_TRIAL_STEPS)
         if outside < _OUTSIDE and np.median(zeros) > _MANY_ZEROS:
             return self._pure()
         fitted = self._facets(trial, 0.5 if outside >= _OUTSIDE else zeros)
         return fitted if self._is_plausible(fitted.spectra) else self._typical()
+
+    def with_surplus(self, fewer: Estimate) -> Estimate:
+        """Add the corners of VCA that lie farthest from these. They stand for no material."""
+        gaps = self._spectra - self._spectra @ np.linalg.pinv(fewer.spectra) @ fewer.spectra
+        more = self._spectra[
+            np.argsort(-np.linalg.norm(gaps, axis=1))[: len(gaps) - len(fewer.spectra)]
+        ]
+        errors = np.r_[fewer.uncertainties, [np.pi / 2] * len(more)]
+        return fewer._replace(spectra=np.vstack([fewer.spectra, more]), uncertainties=errors)
+
+    @property
+    def has_surplus(self) -> bool:
+        """Whether clean mixtures hold fewer materials than were asked for."""
+        return not self._varies and 1 < self.n_supported < len(self._spectra)
 
     def _is_plausible(self, spectra: np.ndarray) -> bool:
         """Around a cloud that has no facets, the cone's corners fly far out, and below zero."""

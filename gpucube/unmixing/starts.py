@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from gpucube.engine.bands import spread_pixels, widened
 from gpucube.engine.moments import Moments
+from gpucube.engine.multiset import pooled_moments
 from gpucube.engine.spectra import Spectra
 from gpucube.unmixing.als import Alternation
 from gpucube.unmixing.concentrations import Member
@@ -17,6 +18,8 @@ from gpucube.unmixing.vca import VCA
 
 _POOL, _LEAST_SHARE = 8192, 256  # pixels that stand for a multiset, and for each of its cubes
 _REFINING_ITERATIONS = 20
+_LEAST_ROOM = 8  # times the first eigenvalue that is left out
+_INSIDE = 0.98  # of a spectrum's length, which lies in the data's subspace if they hold it
 _NOISE_OFFSET = 0.05  # of the largest mean: it keeps SIMPLISMA off bands that hold only noise
 
 
@@ -37,6 +40,30 @@ def purest_pixels(
             pool.append(VCA(wanted, random_state=random).fit(pixels).endmembers_[:, good])
     table = np.concatenate(pool).astype(np.result_type(*(pixels.real for pixels in cubes)))
     return kind(count, random_state=random, backend="numpy").fit(table), good[good]
+
+
+def least_misfit(members: list[Member], count: int) -> tuple[float, float]:
+    """That of the best subspace; and with what noise, or the materials' variation, adds to that."""
+    moments = pooled_moments([member.pixels for member in members], members[0].good)
+    moments = moments.divided(members[0].noise).about_origin()
+    shares = moments.axes(min(count + 1, len(moments.mean)))[0] / (moments.variances.sum() or 1)
+    left = max(1 - shares[:count].sum(), 0)
+    return np.sqrt(left), np.sqrt(left + max(count, _LEAST_ROOM) * shares[count:].sum())
+
+
+def count_with(known: Any, rank: int, moments: Moments) -> int:
+    """Known spectra that the data lack are components too."""
+    if not isinstance(known, dict) or not known:
+        return rank
+    axes = moments.about_origin().axes(rank)[1]
+    rows = [
+        np.asarray(own, float)
+        for own in known.values()
+        if np.shape(own) == moments.good_bands.shape
+    ]
+    rows = [own[moments.good_bands] for own in rows]
+    n_absent = sum(np.linalg.norm(axes @ own) < _INSIDE * np.linalg.norm(own) for own in rows)
+    return max(rank + int(n_absent), len(known))
 
 
 def explained_misfit(members: list[Member], spectra: np.ndarray, signs: Any) -> float:

@@ -8,12 +8,19 @@ from gpucube.unmixing.als import Iterate
 _MARGIN = 1.5
 
 
-def dead_components(fit: Iterate, is_given: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Those that carry nothing, and those that add no more to the others than noise would."""
+def dead_components(
+    fit: Iterate, is_given: np.ndarray, weights: np.ndarray, least_misfit: float
+) -> np.ndarray:
+    """Those that carry nothing, and those that add no more to the others than noise would.
+
+    A fit that was held back leaves more than the noise, which `least_misfit` then gives.
+    """
     sums, (count, n_bands) = fit.sums, fit.base.shape
     overlaps = (fit.base * weights**2) @ fit.base.T
     freedom = max(sums.n_pixels - count, 1) * max(n_bands - count, 1)
-    noise = sums.n_pixels * noise_edge(sums.error / freedom, n_bands, sums.n_pixels)
+    noise = sums.n_pixels * noise_edge(
+        min(sums.error, least_misfit**2 * sums.power) / freedom, n_bands, sums.n_pixels
+    )
     floor = max(_MARGIN * noise, 4 * fit.eps * sums.power)
     n_needed = int(np.sum(np.linalg.eigvals(sums.gram @ overlaps).real > floor))
     # A spectrum of zeros is in use if closure gives it amounts, but it adds no direction either.

@@ -48,7 +48,8 @@ def contents(folder):
     [
         ("analyze --sum-to-one", "model", "abundances"),
         ("analyze", "pca", "scores"),
-        ("analyze", "vca", "abundances"),
+        ("analyze", "model", "abundances"),
+        ("analyze --method pure --amounts", "vca", "abundances"),
         ("analyze --clusters 3", "kmeans", "labels"),
         ("kmeans --clusters 3", "model", "labels"),
         ("hdbscan", "model", "labels"),

@@ -233,7 +233,7 @@ def test_clusters_are_written_as_an_envi_classification(tmp_path, backend, comma
     assert_close(means, [cube[model.labels_ == k].mean(axis=0) for k in range(4)], 2e-3)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["clusters"]["restarts"], sum(summary["clusters"]["sizes"])) == (20, 895)
-    assert (tmp_path / "report.html").read_text().count("<img") == (2 if command == "kmeans" else 8)
+    assert (tmp_path / "report.html").read_text().count("<img") == (2 if command == "kmeans" else 9)
 
 
 def test_restarts_find_the_rare_class_of_a_raman_map(tmp_path):
@@ -316,7 +316,7 @@ def test_mcr_resolves_several_cubes_together(tmp_path, backend):
     summary = json.loads((tmp_path / "out/summary.json").read_text())["mcr"]
     assert summary["lack_of_fit_percent"] == model.lack_of_fit_
     page = (tmp_path / "out/report.html").read_text()
-    assert (page.count("<img"), "<b>" in page) == (6, False)
+    assert (page.count("<img"), "<b>" in page) == (9, False)
 
 
 def test_mcr_reports_dead_components_and_names_its_options(tmp_path, capsys):

@@ -78,7 +78,8 @@ def test_a_fitted_model_infers_nothing_from_a_frame(method):
     assert np.array_equal(model.predict(frame[1:, 5:9]), model.predict(frame)[1:, 5:9])
     assert np.array_equal(model.predict(frame.astype("f8")), model.predict(frame))
     frame[..., 4] = np.nan
-    assert (model.predict(frame, fill_noise=True) == -2).all()
+    with pytest.warns(RuntimeWarning, match="Band 4"):
+        assert (model.predict(frame, fill_noise=True) == -2).all()
 
 
 def test_unusable_input_gets_a_clear_error(method):

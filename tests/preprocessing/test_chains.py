@@ -288,7 +288,8 @@ def test_a_step_that_was_fitted_without_an_axis_never_takes_one():
 def test_only_a_fit_makes_an_empty_band_cost_its_pixels():
     holed = np.where(np.arange(30) == 7, np.nan, VALUES)
     assert np.isnan(made.Normalize().transform(holed)).all(axis=(0, 1)).sum() == 1
-    assert np.isnan(made.Normalize().fit(VALUES).transform(holed)).all()
+    with pytest.warns(RuntimeWarning, match="Band 7"):
+        assert np.isnan(made.Normalize().fit(VALUES).transform(holed)).all()
 
 
 @pytest.mark.parametrize("stored", ["f4", "f8", "u2"])

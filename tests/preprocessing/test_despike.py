@@ -1,13 +1,15 @@
 """Cosmic rays go, and real lines stay."""
 
+import json
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
 from sklearn.pipeline import make_pipeline
 
 import gpucube
-from gpucube import Cube
+from gpucube import Cube, load
 from gpucube.preprocessing import Crop, Despike, Normalize
 from tests import support
 from tests.preprocessing.spectra import tissue, with_rays
@@ -128,10 +130,13 @@ def test_on_dask():
     assert_close(lazy, expected.transform(spiked), 1e-4)
 
 
-def test_a_model_that_was_saved_without_a_subspace_removes_only_narrow_spikes():
-    narrow, saved = Despike(method="narrow").transform(SPIKED), Despike().fit(SPIKED)
-    del saved.n_spikes_, saved.line_heights_, saved._subspace
-    np.testing.assert_array_equal(saved.transform(SPIKED), narrow)
+def test_a_model_that_was_saved_without_a_method_removes_only_narrow_spikes(tmp_path):
+    narrow = Despike(method="narrow").transform(SPIKED)
+    model = {"class": "Despike", "parameters": {"threshold": 8.0}, "state": {}}
+    with zipfile.ZipFile(tmp_path / "old.npz", "w") as archive:
+        tree = {"format": "gpucube model", "version": 1, "model": model}
+        archive.writestr("model.json", json.dumps(tree))
+    np.testing.assert_array_equal(load(tmp_path / "old.npz").transform(SPIKED), narrow)
     assert 0.25 < share_removed(narrow, SPIKED, CLEAN) < 0.4
 
 

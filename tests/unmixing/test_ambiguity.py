@@ -50,6 +50,7 @@ def test_what_is_known_narrows_it():
 
     free, held = ambiguity(), ambiguity(spectra=Constraints(known={1: spectra[1]}))
     assert held[1] < 0.01 < 0.1 < free[1]
+    assert held[[0, 2]].min() > 0.1
     assert ambiguity(presence=[[1, 1, 1], [0, 1, 1]]).sum() < free.sum()
     assert ambiguity(spectra=Constraints(unimodal=True)).sum() < free.sum()
 

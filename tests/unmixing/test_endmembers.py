@@ -171,3 +171,40 @@ def test_plain_als_is_there_on_request():
     held, plain = (MCRALS(3, tol=tol, random_state=0).fit(CUBE) for tol in (None, 1e-5))
     assert (held.stop_reason_, plain.stop_reason_) == ("noise", "tol")
     assert plain.lack_of_fit_ < held.lack_of_fit_ < 1.02 * plain.lack_of_fit_
+
+
+def test_one_component_too_many_spoils_no_other():
+    pixels, truth = mixtures.raman(0.7, seed=0)
+    model = Endmembers(5, random_state=0).fit(pixels[:3000])
+    assert angles(model.endmembers_, truth).max() < 0.02
+    assert model.uncertainty_[-1] > 1
+    assert len(MCRALS(5, random_state=0).fit(pixels[:3000]).dead_components_) == 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_is_no_variation(seed):
+    rng = np.random.default_rng(seed)
+    pixels = np.vstack([np.eye(3), rng.dirichlet([1] * 3, 600)]) @ (
+        truth := SPECTRA + rng.random(40)
+    )
+    assert angles(Endmembers(3, random_state=0).fit(pixels).endmembers_, truth).max() < 2e-3
+
+
+@pytest.mark.parametrize(("dark_level", "read_noise"), [(1, 0), (0, 0.05)])
+def test_counts_with_a_dark_level_or_read_noise(dark_level, read_noise):
+    cube, is_minor = mixtures.xray(seed=2)
+    cube = cube + np.random.default_rng(0).normal(dark_level, read_noise, cube.shape)
+    maps = Endmembers(random_state=0).fit_transform(cube).reshape(-1, 4)
+    assert max(np.corrcoef(own, is_minor.ravel())[0, 1] for own in maps.T) > 0.8
+
+
+def test_a_dark_ground_bends_no_facet():
+    pixels = np.vstack([blends()[0], np.random.default_rng(1).normal(0, 0.01, (1000, 40))])
+    assert angles(Endmembers(3, random_state=0).fit(pixels).endmembers_, SPECTRA).max() < 0.01
+
+
+def test_a_known_spectrum_that_the_data_lack_is_one_more_component():
+    known = gpucube.Constraints(known={0: 0.5 + 0.4 * np.sin(np.arange(40))})
+    model = MCRALS(spectra=known, random_state=0).fit(CUBE)
+    assert model.n_components_ == 4
+    assert model.lack_of_fit_ < 1.05 * MCRALS(random_state=0).fit(CUBE).lack_of_fit_
